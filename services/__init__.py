@@ -1,0 +1,1 @@
+"""Muster's services: one package a process, with the command line and the sandbox."""
