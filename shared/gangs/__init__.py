@@ -1,0 +1,1 @@
+"""Which pods form a gang, and what the gang asks for."""

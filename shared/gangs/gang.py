@@ -1,0 +1,122 @@
+"""A gang as it stands: its terms, and its pods by what they are doing."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from shared.gangs import roles
+from shared.model.group import PodGroup, SubgroupPolicy, TopologyRequest
+from shared.model.pod import Pod
+from shared.model.queue import DEFAULT, NodeGroups
+from shared.model.record import ObjectRef
+from shared.placement.demand import Demand
+
+
+class Gang(Struct, kw_only=True, gc=False):
+    """Read afresh by `read_gang` after each change, and not altered afterwards."""
+
+    key: str
+    group: PodGroup | None = None
+    minimum: int = 1
+    role_minimums: dict[str, int] = {}
+    subgroups: tuple[SubgroupPolicy, ...] = ()
+    topology: TopologyRequest | None = None
+    queue: str = DEFAULT
+    priority: int = 0
+    preempts: bool = True
+    spare: bool = False  # it runs on spare room, and is the first to be taken back
+    created: float = 0.0
+    run_time: float | None = None  # declared
+
+    pending: tuple[Pod, ...] = ()  # unbound and free to be placed, in order
+    blocked: tuple[Pod, ...] = ()  # unbound, but gated or malformed
+    bound: tuple[Pod, ...] = ()  # alive on a node, in order
+    leaving: tuple[Pod, ...] = ()  # terminating, and still taking room
+    succeeded: tuple[Pod, ...] = ()
+    failed: int = 0
+
+    problem: str = ""  # why its terms cannot be read; it then does not start
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def namespace(self) -> str:
+        return self.key.split("/", 2)[1]
+
+    @property
+    def name(self) -> str:
+        return self.key.split("/", 2)[2]
+
+    @property
+    def title(self) -> str:
+        """`namespace/name`, for messages."""
+        return self.key.partition("/")[2]
+
+    @property
+    def keeper(self) -> ObjectRef | None:
+        """The object that stores its hold and shows its Events."""
+        if self.group:
+            return self.group.ref
+        pods = self.pending or self.blocked or self.bound
+        return pods[0].ref if pods else None
+
+    @property
+    def started(self) -> float:
+        return min((pod.bound_at for pod in self.bound), default=0.0)
+
+    @property
+    def missing(self) -> int:
+        """How many more pods must be bound for its minimum to hold."""
+        return self.missing_with(self.bound)
+
+    def missing_with(self, bound: tuple[Pod, ...]) -> int:
+        """As `missing`, were these its only bound pods."""
+        members = (*bound, *self.succeeded)
+        missing = self.minimum - len(members)
+        if self.role_minimums:
+            missing = max(missing, sum(self.missing_roles(members).values()))
+        for policy in self.subgroups:
+            missing = max(missing, self._missing_for(policy, members))
+        return max(missing, 0)
+
+    def missing_roles(self, members: tuple[Pod, ...]) -> dict[str, int]:
+        if not self.role_minimums:
+            return {}
+        return dict(Counter(self.role_minimums) - Counter(map(roles.role, members)))
+
+    def subgroup_of(self, pod: Pod) -> tuple[SubgroupPolicy, tuple[str, ...]] | None:
+        return subgroup_of(self.subgroups, pod)
+
+    def demand(self, node_groups: NodeGroups | None = None) -> Demand:
+        """The pods that complete its minimum or, once that holds, the next of its surplus."""
+        count = max(self.missing, 1)
+        return Demand(
+            gang=self.key,
+            pods=self.pending,
+            count=count,
+            leaders=min(roles.leader_count(self.pending), count),
+            role_counts=self.missing_roles((*self.bound, *self.succeeded)),
+            survivors=self.bound,
+            topology=self.topology,
+            subgroups=self.subgroups,
+            node_groups=node_groups,
+        )
+
+    def _missing_for(self, policy: SubgroupPolicy, members: tuple[Pod, ...]) -> int:
+        sizes = Counter(
+            found[1] for pod in members if (found := self.subgroup_of(pod)) and found[0] is policy
+        )
+        fullest = sizes.most_common(policy.min_subgroups)
+        present = sum(min(size, policy.size) for _, size in fullest)
+        return policy.min_subgroups * policy.size - present
+
+
+def subgroup_of(
+    policies: tuple[SubgroupPolicy, ...], pod: Pod
+) -> tuple[SubgroupPolicy, tuple[str, ...]] | None:
+    """The first policy that captures the pod, and the label values that name its subgroup."""
+    for policy in policies:
+        values = tuple(pod.labels.get(key, "") for key in policy.match_label_keys)
+        selected = policy.selector is None or policy.selector.matches(pod.labels)
+        if values and all(values) and selected:
+            return policy, values
+    return None

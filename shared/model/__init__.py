@@ -1,0 +1,1 @@
+"""The small typed records that stand for Kubernetes objects inside Muster."""

@@ -1,0 +1,56 @@
+"""Amounts of resources: whole numbers, CPU in thousandths and the rest in their own units."""
+
+from collections.abc import Iterable, Mapping
+
+Amounts = dict[str, int]
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+GPU = "nvidia.com/gpu"
+
+_BINARY_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
+def gpus(amounts: Mapping[str, int]) -> int:
+    """GPUs of any vendor."""
+    return sum(amount for resource, amount in amounts.items() if is_gpu(resource))
+
+
+def add_into(total: Amounts, amounts: Mapping[str, int], times: int = 1) -> None:
+    """Adds in place; a resource that reaches zero is dropped, so equal totals compare equal."""
+    for resource, amount in amounts.items():
+        if result := total.get(resource, 0) + amount * times:
+            total[resource] = result
+        else:
+            total.pop(resource, None)
+
+
+def summed(parts: Iterable[Mapping[str, int]]) -> Amounts:
+    total: Amounts = {}
+    for part in parts:
+        add_into(total, part)
+    return total
+
+
+def quantity(resource: str, amount: int) -> str:
+    """The amount as an exact Kubernetes quantity."""
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    unit = ""
+    if "/" not in resource and resource != PODS:
+        for larger in _BINARY_UNITS:
+            if not amount or amount % 1024:
+                break
+            amount, unit = amount // 1024, larger
+    return f"{amount}{unit}"
+
+
+def describe(amounts: Mapping[str, int]) -> str:
+    """For example, `2 cpu, 8 nvidia.com/gpu`."""
+    parts = [f"{quantity(name, amount)} {name}" for name, amount in sorted(amounts.items())]
+    return ", ".join(parts) or "nothing"

@@ -1,0 +1,43 @@
+"""Whether disruption budgets let a set of pods go, as the Eviction API would judge them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from shared.model.pod import Pod
+from shared.model.workload import Budget
+
+
+class Budgets:
+    def __init__(self, budgets: Iterable[Budget]) -> None:
+        self._by_namespace: dict[str, list[Budget]] = defaultdict(list)
+        for budget in sorted(budgets, key=lambda budget: budget.key):
+            self._by_namespace[budget.namespace].append(budget)
+
+    def covering(self, pod: Pod) -> list[Budget]:
+        """The budgets that an eviction of the pod consults."""
+        if pod.phase != "Running" or pod.terminating:
+            return []
+        return [
+            budget
+            for budget in self._by_namespace.get(pod.namespace, ())
+            if budget.selector is not None and budget.selector.matches(pod.labels)
+        ]
+
+    def blocking(self, pods: Iterable[Pod]) -> Budget | None:
+        """A budget that would refuse one of the evictions, were all made at once."""
+        spent: Counter[str] = Counter()
+        for pod in pods:
+            match self.covering(pod):
+                case [budget] if takes_allowance(pod, budget):
+                    spent[budget.key] += 1
+                    if spent[budget.key] > budget.allowed:
+                        return budget
+                case [budget, _, *_]:
+                    return budget  # The API refuses a pod under two budgets.
+        return None
+
+
+def takes_allowance(pod: Pod, budget: Budget) -> bool:
+    """An unready pod goes freely while its workload is healthy enough."""
+    healthy = budget.healthy >= budget.desired_healthy > 0
+    return pod.ready or not (budget.always_evicts_unready or healthy)

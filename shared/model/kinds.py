@@ -1,0 +1,86 @@
+"""The kinds of record, and the Kubernetes resources that each is made from."""
+
+from enum import StrEnum
+
+from shared.model.group import COSCHEDULING, VOLCANO, PodGroup
+from shared.model.node import HyperNode, Node
+from shared.model.pod import Pod
+from shared.model.queue import PriorityClass, Queue
+from shared.model.record import Document, Record
+from shared.model.storage import Claim, StorageClass, Volume
+from shared.model.workload import Budget, Workload
+
+
+class Kind(StrEnum):
+    """Each value is also the name of the kind's table in `State`."""
+
+    NODES = "nodes"
+    PODS = "pods"
+    NAMESPACES = "namespaces"
+    VOLCANO_GROUPS = "volcano_groups"
+    COSCHEDULING_GROUPS = "coscheduling_groups"
+    QUEUES = "queues"
+    PRIORITY_CLASSES = "priority_classes"
+    HYPERNODES = "hypernodes"
+    CLAIMS = "claims"
+    VOLUMES = "volumes"
+    STORAGE_CLASSES = "storage_classes"
+    BUDGETS = "budgets"
+    WORKLOADS = "workloads"
+    TRAINING_JOBS = "training_jobs"
+    MIGRATIONS = "migrations"
+    NODE_METRICS = "node_metrics"
+    EXPERIMENTS = "experiments"
+    SUGGESTIONS = "suggestions"
+    TRIALS = "trials"
+
+
+RECORD_TYPES: dict[Kind, type[Record]] = {
+    Kind.NODES: Node,
+    Kind.PODS: Pod,
+    Kind.NAMESPACES: Record,
+    Kind.VOLCANO_GROUPS: PodGroup,
+    Kind.COSCHEDULING_GROUPS: PodGroup,
+    Kind.QUEUES: Queue,
+    Kind.PRIORITY_CLASSES: PriorityClass,
+    Kind.HYPERNODES: HyperNode,
+    Kind.CLAIMS: Claim,
+    Kind.VOLUMES: Volume,
+    Kind.STORAGE_CLASSES: StorageClass,
+    Kind.BUDGETS: Budget,
+    Kind.WORKLOADS: Workload,
+    Kind.TRAINING_JOBS: Document,
+    Kind.MIGRATIONS: Document,
+    Kind.NODE_METRICS: Document,
+    Kind.EXPERIMENTS: Document,
+    Kind.SUGGESTIONS: Document,
+    Kind.TRIALS: Document,
+}
+
+# (apiVersion, kind). The settings add further sources of workloads.
+SOURCES: dict[Kind, tuple[tuple[str, str], ...]] = {
+    Kind.NODES: (("v1", "Node"),),
+    Kind.PODS: (("v1", "Pod"),),
+    Kind.NAMESPACES: (("v1", "Namespace"),),
+    Kind.VOLCANO_GROUPS: ((VOLCANO, "PodGroup"),),
+    Kind.COSCHEDULING_GROUPS: ((COSCHEDULING, "PodGroup"),),
+    Kind.QUEUES: ((VOLCANO, "Queue"),),
+    Kind.PRIORITY_CLASSES: (("scheduling.k8s.io/v1", "PriorityClass"),),
+    Kind.HYPERNODES: (("topology.volcano.sh/v1alpha1", "HyperNode"),),
+    Kind.CLAIMS: (("v1", "PersistentVolumeClaim"),),
+    Kind.VOLUMES: (("v1", "PersistentVolume"),),
+    Kind.STORAGE_CLASSES: (("storage.k8s.io/v1", "StorageClass"),),
+    Kind.BUDGETS: (("policy/v1", "PodDisruptionBudget"),),
+    Kind.WORKLOADS: (
+        ("batch/v1", "Job"),
+        ("apps/v1", "ReplicaSet"),
+        ("apps/v1", "Deployment"),
+        ("apps/v1", "StatefulSet"),
+    ),
+    Kind.TRAINING_JOBS: (("paddlepaddle.org/v1", "TrainingJob"),),
+    Kind.MIGRATIONS: (("scheduling.koordinator.sh/v1alpha1", "PodMigrationJob"),),
+    Kind.NODE_METRICS: (("slo.koordinator.sh/v1alpha1", "NodeMetric"),),
+    Kind.EXPERIMENTS: (("kubeflow.org/v1beta1", "Experiment"),),
+    Kind.SUGGESTIONS: (("kubeflow.org/v1beta1", "Suggestion"),),
+    Kind.TRIALS: (("kubeflow.org/v1beta1", "Trial"),),
+}

@@ -1,0 +1,59 @@
+"""The labels and annotations that Muster reads and writes."""
+
+# Written by users.
+MIN_REPLICAS = "muster.dev/min-replicas"
+MAX_REPLICAS = "muster.dev/max-replicas"
+STEP = "muster.dev/step"
+COOLDOWN = "muster.dev/cooldown"
+RUN_TIME = "muster.dev/run-time"
+LAST_CHECKPOINT = "muster.dev/last-checkpoint"
+MOVABLE = "muster.dev/movable"
+QUEUE_NAMESPACES = "muster.dev/namespaces"  # on a Queue
+DEFAULT_QUEUE = "muster.dev/default-queue"  # on a Namespace
+
+# Written by Muster.
+PLAN = "muster.dev/plan"
+PLAN_NEXT = "muster.dev/plan-next"
+HOLD = "muster.dev/hold"
+CLAIMED_HOLD = "muster.dev/claimed-hold"
+AVOID_NODES = "muster.dev/avoid-nodes"
+SPARE = "muster.dev/spare"
+RESERVED_FOR = "muster.dev/reserved-for"  # on a Node
+
+# Volcano's.
+GROUP_NAME = "scheduling.k8s.io/group-name"
+GROUP_NAME_ALIAS = "scheduling.volcano.sh/group-name"
+GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+TASK_SPEC = "volcano.sh/task-spec"
+TASK_PRIORITY = "volcano.sh/task-priority"
+PREEMPTABLE = "volcano.sh/preemptable"
+COOLDOWN_TIME = "volcano.sh/cooldown-time"
+NODE_GROUP = "volcano.sh/nodegroup-name"
+HIERARCHY = "volcano.sh/hierarchy"
+HIERARCHY_WEIGHTS = "volcano.sh/hierarchy-weights"
+TOPOLOGY_MODE = "volcano.sh/network-topology-mode"
+TOPOLOGY_HIGHEST_TIER = "volcano.sh/network-topology-highest-tier"
+TOPOLOGY_HIGHEST_TIER_NAME = "volcano.sh/network-topology-highest-tier-name"
+
+# Others'.
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+# Records keep only annotations with these prefixes; others can be very large.
+KEPT_ANNOTATIONS = (
+    "muster.dev/",
+    "volcano.sh/",
+    "scheduling.volcano.sh/",
+    "scheduling.k8s.io/",
+    "scheduling.koordinator.sh/",
+    "descheduler.koordinator.sh/",
+    "descheduler.alpha.kubernetes.io/",
+    "controller.kubernetes.io/",
+    "batch.kubernetes.io/",
+    "cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/do-not-disrupt",
+    "katib.kubeflow.org/",
+)

@@ -1,0 +1,43 @@
+"""Nodes, and the network domains that they belong to."""
+
+from shared.model.amounts import Amounts
+from shared.model.record import Record, Value
+from shared.model.selectors import Selector
+
+
+class Taint(Value, frozen=True, kw_only=True):
+    key: str
+    value: str = ""
+    effect: str
+
+
+class Node(Record, frozen=True, kw_only=True):
+    allocatable: Amounts = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    ready: bool = True
+
+
+class Member(Value, frozen=True, kw_only=True):
+    """An entry of a HyperNode's members, which sets one of the three selectors."""
+
+    type: str = "Node"  # or HyperNode
+    name: str | None = None
+    pattern: str | None = None
+    selector: Selector | None = None
+
+
+class Condition(Value, frozen=True, kw_only=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    since: float = 0.0
+
+
+class HyperNode(Record, frozen=True, kw_only=True):
+    tier: int = 1
+    tier_name: str = ""
+    members: tuple[Member, ...] = ()
+    node_count: int | None = None
+    conditions: tuple[Condition, ...] = ()

@@ -1,0 +1,60 @@
+"""Pods."""
+
+from shared.model.record import ObjectRef, Record, Value
+from shared.model.shape import Shape
+
+
+class Health(Value, frozen=True, kw_only=True):
+    """What the containers' statuses show, for clean-up policies. `init_` is init containers'."""
+
+    restarts: int = 0
+    init_restarts: int = 0
+    # The pod's own reason, and its containers' waiting and terminated reasons.
+    reasons: tuple[str, ...] = ()
+    init_reasons: tuple[str, ...] = ()
+    exit_codes: tuple[int, ...] = ()
+    init_exit_codes: tuple[int, ...] = ()
+
+
+class Pod(Record, frozen=True, kw_only=True):
+    scheduler: str = "muster"
+    shape: Shape = Shape()
+    owner: ObjectRef | None = None  # the controller, with its namespace filled in
+    priority: int = 0
+    preempts: bool = True  # false for `preemptionPolicy: Never`
+    gates: tuple[str, ...] = ()
+    claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims, ephemeral volumes' too
+    deadline: float | None = None  # activeDeadlineSeconds
+    grace: float = 30.0  # terminationGracePeriodSeconds
+
+    node: str = ""
+    phase: str = "Pending"
+    ready: bool = False
+    bound_at: float = 0.0  # when PodScheduled turned true, else the start or creation time
+    ready_at: float = 0.0
+    deleted_at: float = 0.0  # deletionTimestamp: when the grace period ends
+    # PodScheduled's reason and message, while it is false.
+    waiting_reason: str = ""
+    waiting_message: str = ""
+    disruption: str = ""  # DisruptionTarget's reason, while it is true
+
+    qos: str = "Burstable"
+    images: tuple[str, ...] = ()
+    local_storage: bool = False  # an emptyDir or a hostPath
+    mirror: bool = False  # a mirror or static pod
+    health: Health | None = None  # None while there is nothing to report
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def takes_room(self) -> bool:
+        """A terminating pod still does."""
+        return bool(self.node) and not self.finished
+
+    @property
+    def ref(self) -> ObjectRef:
+        return ObjectRef(
+            api_version="v1", kind="Pod", name=self.name, namespace=self.namespace, uid=self.uid
+        )

@@ -1,0 +1,37 @@
+"""Queues, and the priority classes that order gangs within them."""
+
+from shared.model.amounts import Amounts
+from shared.model.record import Record, Value
+
+DEFAULT = "default"
+ROOT = "root"
+
+
+class NodeGroups(Value, frozen=True, kw_only=True):
+    """A queue's affinity to values of the node label `names.NODE_GROUP`."""
+
+    required: tuple[str, ...] = ()
+    preferred: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    avoided: tuple[str, ...] = ()
+
+
+class Queue(Record, frozen=True, kw_only=True):
+    weight: int = 1
+    # Unlike in requests, a zero is kept in these: a capability of 0 is a limit.
+    capability: Amounts = {}
+    deserved: Amounts = {}
+    guarantee: Amounts = {}
+    reclaimable: bool = True
+    priority: int = 0
+    parent: str = ""
+    node_groups: NodeGroups | None = None
+
+    state: str = ""  # empty where no controller writes it, which means open
+    allocated: Amounts = {}  # without zeros
+
+
+class PriorityClass(Record, frozen=True, kw_only=True):
+    value: int = 0
+    is_default: bool = False
+    preempts: bool = True

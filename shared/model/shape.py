@@ -1,0 +1,66 @@
+"""What a pod asks of its node. Pods of one shape are interchangeable in a placement."""
+
+from shared.model.amounts import Amounts
+from shared.model.node import Taint
+from shared.model.record import Value
+from shared.model.selectors import NodeTerm, Selector
+
+
+class Toleration(Value, frozen=True, kw_only=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
+
+
+class PreferredNodeTerm(Value, frozen=True, kw_only=True):
+    weight: int
+    term: NodeTerm
+
+
+class AffinityTerm(Value, frozen=True, kw_only=True):
+    """A required term. With neither namespaces nor their selector, it means the pod's own."""
+
+    topology_key: str
+    selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class Spread(Value, frozen=True, kw_only=True):
+    """A topology spread constraint, with its `matchLabelKeys` merged into the selector."""
+
+    topology_key: str
+    max_skew: int = 1
+    required: bool = True
+    selector: Selector | None = None
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class HostPort(Value, frozen=True, kw_only=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+
+class Shape(Value, frozen=True, kw_only=True):
+    # The effective requests, without zeros and without the one that a pod takes of `pods`.
+    requests: Amounts = {}
+    node_selector: dict[str, str] = {}
+    # Any one term must match; None means no required node affinity.
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    preferred_nodes: tuple[PreferredNodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    # What the pod needs that Muster cannot check, such as "a resource claim".
+    unsupported: tuple[str, ...] = ()

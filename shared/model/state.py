@@ -1,0 +1,62 @@
+"""A service's picture of the cluster."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from shared.model.group import PodGroup
+from shared.model.kinds import Kind
+from shared.model.node import HyperNode, Node
+from shared.model.pod import Pod
+from shared.model.queue import PriorityClass, Queue
+from shared.model.record import Document, Record, TypedRecord, Value
+from shared.model.storage import Claim, StorageClass, Volume
+from shared.model.workload import Budget, Workload
+
+_MAX_OWNER_DEPTH = 8
+
+
+class Position(Value, frozen=True, kw_only=True):
+    """How far into the watcher's stream a picture reaches: the last batch of each kind."""
+
+    epoch: str = ""
+    batches: dict[Kind, int] = {}
+
+
+class State(Struct, kw_only=True, omit_defaults=True):
+    """One table a kind, by `Record.key`. Kinds that a service does not follow stay empty."""
+
+    nodes: dict[str, Node] = {}
+    pods: dict[str, Pod] = {}
+    namespaces: dict[str, Record] = {}
+    volcano_groups: dict[str, PodGroup] = {}
+    coscheduling_groups: dict[str, PodGroup] = {}
+    queues: dict[str, Queue] = {}
+    priority_classes: dict[str, PriorityClass] = {}
+    hypernodes: dict[str, HyperNode] = {}
+    claims: dict[str, Claim] = {}
+    volumes: dict[str, Volume] = {}
+    storage_classes: dict[str, StorageClass] = {}
+    budgets: dict[str, Budget] = {}
+    workloads: dict[str, Workload] = {}
+    training_jobs: dict[str, Document] = {}
+    migrations: dict[str, Document] = {}
+    node_metrics: dict[str, Document] = {}
+    experiments: dict[str, Document] = {}
+    suggestions: dict[str, Document] = {}
+    trials: dict[str, Document] = {}
+
+    def table(self, kind: Kind) -> dict[str, Any]:
+        table: dict[str, Any] = getattr(self, kind.value)
+        return table
+
+    def owners(self, record: Pod | TypedRecord) -> Iterator[Workload]:
+        """The known workloads above a record, nearest first."""
+        owner = record.owner
+        # Owner references are users' input, and can form a cycle.
+        for _ in range(_MAX_OWNER_DEPTH):
+            if owner is None or (workload := self.workloads.get(owner.uid)) is None:
+                return
+            yield workload
+            owner = workload.owner

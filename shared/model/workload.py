@@ -1,0 +1,52 @@
+"""The owners of pods, and the budgets that protect them."""
+
+from typing import Any
+
+from shared.model.pod import Pod
+from shared.model.record import Record, TypedRecord
+from shared.model.selectors import Selector
+
+
+class Workload(TypedRecord, frozen=True, kw_only=True):
+    """A Job, ReplicaSet, Deployment, StatefulSet, or a kind that the settings add."""
+
+    resource_version: str = ""
+    replicas: int | None = None  # a Job's parallelism
+    # What its pods will be like. Kept only where `names.MAX_REPLICAS` is set.
+    template: Pod | None = None
+    # Its pods are numbered, and the highest go first: an Indexed Job or a StatefulSet.
+    ordinal: bool = False
+    one_by_one: bool = False  # a StatefulSet that is not `podManagementPolicy: Parallel`
+    suspended: bool = False
+    finished: bool = False
+
+    completions: int | None = None
+    succeeded: int = 0
+    deadline: float | None = None  # activeDeadlineSeconds
+    # Failures that a Job can still bear; None for other kinds, which replace any pod.
+    retries_left: int | None = None
+    ignores_disruptions: bool = False
+
+    # The whole status, kept only for a Trial's workload, which queries are run on.
+    status: dict[str, Any] = {}
+
+    @property
+    def key(self) -> str:
+        return self.uid
+
+    def survives(self, evictions: int) -> bool:
+        """Whether it goes on, and replaces them, after so many of its pods are evicted."""
+        return (
+            self.ignores_disruptions or self.retries_left is None or self.retries_left >= evictions
+        )
+
+
+class Budget(Record, frozen=True, kw_only=True):
+    """A PodDisruptionBudget."""
+
+    selector: Selector | None = None
+    allowed: int = 0  # zero while the status is behind the spec
+    healthy: int = 0
+    desired_healthy: int = 0
+    expected: int = 0
+    always_evicts_unready: bool = False

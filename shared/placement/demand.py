@@ -1,0 +1,52 @@
+"""The question that placement is asked, and its two answers."""
+
+from enum import StrEnum
+
+from shared.model.group import SubgroupPolicy, TopologyRequest
+from shared.model.pod import Pod
+from shared.model.queue import NodeGroups
+from shared.model.record import Value
+
+
+class Demand(Value, frozen=True, kw_only=True):
+    """Asks for nodes for `count` of the pods, or for more where roles or subgroups need more."""
+
+    gang: str
+    # In the gang's order, and the earlier are preferred. Those beyond `count` are its surplus,
+    # which will be asked for next.
+    pods: tuple[Pod, ...]
+    count: int
+    leaders: int = 0  # so many of the first pods must be among the placed
+    role_counts: dict[str, int] = {}  # the least to place of each role
+    survivors: tuple[Pod, ...] = ()  # members that are charged to a node, with `node` set
+    topology: TopologyRequest | None = None
+    subgroups: tuple[SubgroupPolicy, ...] = ()
+    node_groups: NodeGroups | None = None
+    only_nodes: frozenset[str] | None = None
+    never_nodes: frozenset[str] = frozenset()
+
+
+class Placement(Value, frozen=True, kw_only=True):
+    nodes: dict[str, str]  # by pod UID, in an order in which each pod's constraints hold
+    domain: str = ""  # the lowest one that holds the whole gang
+    tier: int | None = None
+    note: str = ""  # for example, that the scorer did not answer
+
+
+class Cause(StrEnum):
+    RESOURCES = "NotEnoughResources"  # also constraints that no node, or too few, satisfy
+    TOPOLOGY = "NotEnoughResourcesInDomain"  # it would fit without its topology limits
+    INVALID_TOPOLOGY = "InvalidTopology"  # an unknown tier name, or a broken HyperNode
+    VOLUMES = "VolumesNotReady"  # a claim is missing, or waits for another controller
+    UNSUPPORTED = "UnsupportedConstraint"
+    SEARCH_BOUND = "SearchLimitReached"
+
+
+class Misfit(Value, frozen=True, kw_only=True):
+    cause: Cause
+    message: str  # one line with numbers: the binding constraint
+
+    @property
+    def wants_room(self) -> bool:
+        """Whether freeing room or adding nodes could change the answer."""
+        return self.cause in (Cause.RESOURCES, Cause.TOPOLOGY, Cause.SEARCH_BOUND)

@@ -1,0 +1,75 @@
+"""The settings file that `--config` names, which every service reads whole."""
+
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from shared.errors import MusterError
+from shared.model.durations import Duration, parse_duration
+from shared.model.kinds import SOURCES, Kind
+from shared.settings.descheduler import DeschedulerSettings
+from shared.settings.elastic import ElasticSettings
+from shared.settings.scheduling import GangSettings, ScopeSettings, SharingSettings
+from shared.settings.section import Section
+from shared.settings.topology import TopologySettings
+from shared.settings.tuning import TuningSettings
+
+MAX_FILE_BYTES = 1 << 20
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    scope: ScopeSettings = ScopeSettings()
+    gangs: GangSettings = GangSettings()
+    topology: TopologySettings = TopologySettings()
+    sharing: SharingSettings = SharingSettings()
+    elastic: ElasticSettings = ElasticSettings()
+    descheduler: DeschedulerSettings = DeschedulerSettings()
+    tuning: TuningSettings = TuningSettings()
+
+    @property
+    def workload_kinds(self) -> tuple[tuple[str, str], ...]:
+        """(apiVersion, kind) of every owner of pods that the watcher follows."""
+        added = (*self.elastic.kinds, *self.tuning.workload_kinds)
+        kinds = (*SOURCES[Kind.WORKLOADS], *((each.api_version, each.kind) for each in added))
+        return tuple(dict.fromkeys(kinds))
+
+
+def load_settings(path: Path | None) -> Settings:
+    if path is None:
+        return Settings()
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise MusterError(f"{path}: a settings file may have at most 1 MiB")
+        return parse_settings(yaml.safe_load(text))
+    except OSError as error:
+        raise MusterError(f"cannot read the settings {path}: {error.strerror}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise MusterError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def parse_settings(document: object) -> Settings:
+    """Raises ValueError with the path of the setting that is wrong."""
+    if isinstance(document, dict):
+        # A section whose lines are all commented out reads as null.
+        document = {name: section for name, section in document.items() if section is not None}
+    return msgspec.convert({} if document is None else document, Settings, dec_hook=_decode)
+
+
+def settings_document(settings: Settings) -> object:
+    """What `parse_settings` reads back as these settings."""
+    return msgspec.to_builtins(settings, enc_hook=_encode, order="deterministic")
+
+
+def _decode(kind: type, value: object) -> object:
+    if kind is Duration:
+        return Duration(parse_duration(str(value)))
+    raise NotImplementedError(kind)
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, Duration):
+        return f"{value:.3f}s"
+    raise NotImplementedError(type(value))
