@@ -1,0 +1,110 @@
+"""The connection to NATS, which never stops trying to come back."""
+
+import asyncio
+import os
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import nats.errors
+import structlog
+from nats.aio.client import Client
+
+from shared.bus.parts import Headers, split
+from shared.errors import MusterError
+
+FIRST_CONNECTION_SECONDS = 8.0
+RECONNECT_SECONDS = 0.2
+PING_SECONDS = 1
+UNANSWERED_PINGS = 4
+
+log = structlog.get_logger()
+
+
+class Connection:
+    def __init__(self) -> None:
+        self.client = Client()
+        self.on_disconnect: list[Callable[[], None]] = []
+        self.closed = asyncio.Event()
+        self.last_error = "timed out"
+        self._lost_at = 0.0
+        self._opened = False
+
+    @property
+    def connected(self) -> bool:
+        return self.client.is_connected
+
+    @property
+    def seconds_cut_off(self) -> float:
+        return 0.0 if self.connected or not self._lost_at else time.monotonic() - self._lost_at
+
+    async def open(self, url: str, name: str) -> None:
+        try:
+            async with asyncio.timeout(FIRST_CONNECTION_SECONDS):
+                await self.client.connect(
+                    url,
+                    name=name,
+                    user=os.environ.get("MUSTER_NATS_USER"),
+                    password=os.environ.get("MUSTER_NATS_PASSWORD"),
+                    tls=_tls(url),
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
+                    ping_interval=PING_SECONDS,
+                    max_outstanding_pings=UNANSWERED_PINGS,
+                    error_cb=self._failed,
+                    disconnected_cb=self._disconnected,
+                    reconnected_cb=self._reconnected,
+                    closed_cb=self._closed,
+                )
+        except (OSError, nats.errors.Error) as error:
+            cause = self.last_error if isinstance(error, TimeoutError) else error
+            without_password = url.rpartition("@")[2]
+            raise MusterError(f"cannot connect to NATS at {without_password}: {cause}") from error
+        self._opened = True
+
+    async def close(self) -> None:
+        self._opened = False
+        with suppress(OSError, RuntimeError):  # The last flush fails if the server has just gone.
+            async with asyncio.timeout(1):
+                await self.client.close()
+
+    async def send(self, subject: str, data: bytes, headers: Headers, reply: str = "") -> None:
+        """Nothing is kept for later while disconnected: by then it would be stale."""
+        for part, labels in split(data, headers, self.client.max_payload):
+            if self.connected:
+                await self.client.publish(subject, part, reply, labels or None)
+
+    async def _failed(self, error: Exception) -> None:
+        self.last_error = str(error) or "timed out"
+        if self.connected:
+            log.warning("NATS reported an error", cause=self.last_error)
+
+    async def _disconnected(self) -> None:
+        if self._opened:
+            log.warning("lost the connection to NATS", cause=self.last_error)
+        self._lost_at = time.monotonic()
+        for callback in self.on_disconnect:
+            callback()
+
+    async def _reconnected(self) -> None:
+        self._lost_at = 0.0
+        log.info("connected to NATS again")
+
+    async def _closed(self) -> None:
+        if self._opened:
+            self.closed.set()
+
+
+def _tls(url: str) -> ssl.SSLContext | None:
+    authority = os.environ.get("MUSTER_NATS_CA")
+    certificate = os.environ.get("MUSTER_NATS_CERT")
+    if not (authority or certificate or url.startswith("tls://")):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=authority)
+        if certificate:
+            context.load_cert_chain(certificate, os.environ.get("MUSTER_NATS_KEY"))
+    except OSError as error:
+        raise MusterError(f"cannot read MUSTER_NATS_CA, _CERT or _KEY: {error}") from error
+    return context

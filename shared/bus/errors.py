@@ -1,0 +1,13 @@
+"""Why a call has no reply."""
+
+
+class BusError(Exception):
+    """A call failed. The service that was asked may or may not have acted on it."""
+
+
+class NoAnswer(BusError):
+    """Nobody listens, the time ran out, or NATS is out of reach."""
+
+
+class CallFailed(BusError):
+    """The request or the reply could not be read, or the handler raised."""

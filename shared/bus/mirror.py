@@ -1,0 +1,179 @@
+"""Keeps a `State` equal to the watcher's, given its batches, heartbeats and snapshots."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+import structlog
+
+from shared.messages.state import Batch, Heartbeat
+from shared.model.kinds import RECORD_TYPES, Kind
+from shared.model.pod import Pod
+from shared.model.record import Record
+from shared.model.shape import Shape
+from shared.model.state import Position, State
+
+MOST_SHARED_SHAPES = 20_000
+
+# The records' type depends on the kind, so a listener declares the types that it expects.
+Listener = Callable[[Kind, Any, Any], object]
+
+log = structlog.get_logger()
+
+_DECODERS = {kind: msgspec.json.Decoder(record) for kind, record in RECORD_TYPES.items()}
+_fingerprint = msgspec.msgpack.Encoder().encode
+
+
+class Mirror:
+    """The rules of the state stream, without its I/O or its clock."""
+
+    def __init__(self, kinds: Iterable[Kind]) -> None:
+        self.kinds = tuple(kinds)
+        self.state = State()
+        self.listeners: list[Listener] = []
+        self.trace = ""
+        self.epoch = ""
+        # The last batch applied. A kind that is absent needs a snapshot.
+        self._numbers: dict[Kind, int] = {}
+        # Batches that came while their kind's snapshot was on its way.
+        self._early: dict[Kind, list[Batch]] = {}
+        # Batches that a heartbeat announced, and that have not come.
+        self._awaited: dict[Kind, int] = {}
+        self._awaited_before: dict[Kind, int] = {}
+        self._broken = False
+        self._shapes: dict[bytes, Shape] = {}
+
+    @property
+    def complete(self) -> bool:
+        """Nothing is known to be missing."""
+        return len(self._numbers) == len(self.kinds) and not self._awaited and not self._broken
+
+    @property
+    def position(self) -> Position:
+        return Position(epoch=self.epoch, batches=dict(self._numbers))
+
+    def stale_kinds(self) -> list[Kind]:
+        return [kind for kind in self.kinds if kind not in self._numbers]
+
+    def has_reached(self, position: Position) -> bool:
+        return position.epoch == self.epoch and all(
+            number >= position.batches.get(kind, 0) for kind, number in self._numbers.items()
+        )
+
+    def take_batch(self, batch: Batch) -> None:
+        kind = batch.kind
+        self._enter(batch.epoch)
+        if kind not in self._numbers:
+            if kind in self._early:
+                self._early[kind].append(batch)
+        elif batch.number == self._numbers[kind] + 1:
+            self._apply(batch)
+        elif batch.number > self._numbers[kind]:
+            self._lose(kind)
+
+    def take_heartbeat(self, heartbeat: Heartbeat) -> None:
+        self._enter(heartbeat.position.epoch)
+        self._broken = any(kind in self.kinds for kind in heartbeat.broken)
+        for kind, number in self._numbers.items():
+            if (announced := heartbeat.position.batches.get(kind, 0)) > number:
+                self._awaited[kind] = announced
+
+    def give_up_on_late_batches(self) -> None:
+        """Called at intervals. A heartbeat may overtake a batch, but not by a whole interval."""
+        for kind, announced in self._awaited_before.items():
+            if self._numbers.get(kind, announced) < announced:
+                self._lose(kind)
+        self._awaited_before = dict(self._awaited)
+
+    def begin_snapshot(self, kind: Kind) -> None:
+        self._early = {kind: []}
+
+    def end_snapshot(self) -> None:
+        self._early = {}
+
+    def take_snapshot(
+        self, kind: Kind, epoch: str, number: int, records: dict[str, Record]
+    ) -> None:
+        """Listeners hear of the differences only."""
+        early = self._early.pop(kind, [])
+        if epoch != self.epoch:
+            return
+        table = self.state.table(kind)
+        if table or self.listeners:
+            for key in [key for key in table if key not in records]:
+                self._remove(kind, table, key)
+            for key, record in records.items():
+                if table.get(key) != record:
+                    self._put(kind, table, key, record)
+        else:
+            table.update(records)
+        self._numbers[kind] = number
+        for batch in early:
+            if batch.epoch == epoch:
+                self.take_batch(batch)
+
+    def decode(self, kind: Kind, encoded: Iterable[msgspec.Raw]) -> dict[str, Record]:
+        records: dict[str, Record] = {}
+        decode = _DECODERS[kind].decode
+        for raw in encoded:
+            try:
+                record = decode(raw)
+            except ValueError as error:
+                log.error("dropped a record", kind=kind.value, cause=str(error))
+                continue
+            if isinstance(record, Pod):
+                self._share_shape(record)
+            records[record.key] = record
+        return records
+
+    def _share_shape(self, pod: Pod) -> None:
+        if len(self._shapes) > MOST_SHARED_SHAPES:
+            self._shapes.clear()
+        shape = self._shapes.setdefault(_fingerprint(pod.shape), pod.shape)
+        # Nobody else has seen the pod yet, and a copy would double the cost of a snapshot.
+        msgspec.structs.force_setattr(pod, "shape", shape)
+
+    def _enter(self, epoch: str) -> None:
+        if epoch != self.epoch:
+            self.epoch = epoch
+            self._numbers.clear()
+            self._awaited.clear()
+            self._awaited_before.clear()
+
+    def _lose(self, kind: Kind) -> None:
+        log.warning("a batch was lost", kind=kind.value)
+        del self._numbers[kind]
+        self._awaited.pop(kind, None)
+
+    def _apply(self, batch: Batch) -> None:
+        kind = batch.kind
+        table = self.state.table(kind)
+        self._numbers[kind] = batch.number
+        if self._awaited.get(kind) == batch.number:
+            del self._awaited[kind]
+        for key in batch.removed:
+            self.trace = batch.traces.get(key, "")
+            self._remove(kind, table, key)
+        for key, record in self.decode(kind, batch.changed).items():
+            self.trace = batch.traces.get(key, "")
+            self._put(kind, table, key, record)
+        self.trace = ""
+
+    def _put(self, kind: Kind, table: dict[str, Record], key: str, new: Record) -> None:
+        old = table.get(key)
+        if old is not None and old.uid != new.uid:  # A namesake is another object.
+            self._remove(kind, table, key)
+            old = None
+        table[key] = new
+        self._tell(kind, key, old, new)
+
+    def _remove(self, kind: Kind, table: dict[str, Record], key: str) -> None:
+        if (old := table.pop(key, None)) is not None:
+            self._tell(kind, key, old, None)
+
+    def _tell(self, kind: Kind, key: str, old: Record | None, new: Record | None) -> None:
+        for listener in self.listeners:
+            try:
+                listener(kind, old, new)
+            except Exception:  # One bad object must not cost the rest of its batch.
+                log.exception("a listener failed", kind=kind.value, key=key)

@@ -1,0 +1,181 @@
+"""A service's live picture of the cluster, and whether it can be trusted."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from shared.bus.bus import Bus
+from shared.bus.errors import BusError
+from shared.bus.mirror import Listener, Mirror
+from shared.messages.state import BATCHES, HEARTBEAT, SNAPSHOT, Batch, Heartbeat, SnapshotRequest
+from shared.model.kinds import Kind
+from shared.model.record import Record
+from shared.model.state import Position, State
+
+SILENCE_SECONDS = 3.0
+TICK_SECONDS = 0.25
+CHUNK_TIMEOUT = 3.0
+
+LAG = Histogram(
+    "muster_bus_lag_seconds",
+    "Time from the watcher's sending a batch to this service's taking it.",
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
+)
+SNAPSHOTS = Counter("muster_state_snapshots", "Snapshots of one kind that were loaded.")
+
+log = structlog.get_logger()
+
+
+class View:
+    def __init__(self, bus: Bus, kinds: Iterable[Kind]) -> None:
+        self._bus = bus
+        self._mirror = Mirror(dict.fromkeys(Kind(kind) for kind in kinds))
+        self._heard_at = float("-inf")
+        self._news = asyncio.Event()  # Set and cleared at once, to wake all who wait.
+        self._needs_snapshot = asyncio.Event()
+        self._changed = False
+        self.state: State = self._mirror.state
+        # Grows in steps of a tick. Time that the process spent paused is left out.
+        self.seconds_in_step = 0.0
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self._mirror.kinds
+
+    @property
+    def in_step(self) -> bool:
+        if not self.kinds:
+            return self._bus.connection.connected
+        return self._mirror.complete and time.monotonic() - self._heard_at < SILENCE_SECONDS
+
+    @property
+    def position(self) -> Position:
+        return self._mirror.position
+
+    @property
+    def trace(self) -> str:
+        """Inside a listener, the traceparent of the change."""
+        return self._mirror.trace
+
+    def listen(self, listener: Listener) -> None:
+        """Call `listener(kind, old, new)` after each change to the state. None means absent."""
+        self._mirror.listeners.append(listener)
+
+    @contextmanager
+    def temporary_listeners(self) -> Iterator[None]:
+        """Listeners that are added inside the block go at its end."""
+        before = list(self._mirror.listeners)
+        try:
+            yield
+        finally:
+            self._mirror.listeners = before
+
+    async def wait_in_step(self) -> None:
+        await self._until(lambda: self.in_step)
+
+    async def reach(self, position: Position, timeout: float = 2.0) -> bool:
+        """Whether the view came to be in step, in the position's epoch, and at least as far."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._until(lambda: self.in_step and self._mirror.has_reached(position))
+                return True
+        return False
+
+    async def changed(self, timeout: float | None = None) -> None:
+        """Wait for a change since the last call, `wake` or the timeout, and then to be in step."""
+        await asyncio.sleep(0)  # A loop that always has work must still let messages in.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._until(lambda: self._changed)
+        await self.wait_in_step()
+        self._changed = False
+
+    def wake(self) -> None:
+        self._changed = True
+        self._announce()
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Follow the watcher for the length of the block."""
+        self._bus.connection.on_disconnect.append(self._forget_heartbeat)
+        if self.kinds:
+            await self._bus.subscribe(HEARTBEAT, self._take_heartbeat)
+        for kind in self.kinds:
+            await self._bus.subscribe(BATCHES[kind], self._take_batch)
+        tasks = [asyncio.create_task(self._load_stale_kinds()), asyncio.create_task(self._tick())]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _take_batch(self, batch: Batch) -> None:
+        LAG.observe(max(0.0, time.time() - batch.sent))
+        self._mirror.take_batch(batch)
+        self.wake()
+
+    def _take_heartbeat(self, heartbeat: Heartbeat) -> None:
+        self._changed |= not self.in_step
+        self._mirror.take_heartbeat(heartbeat)
+        self._heard_at = time.monotonic()
+        self._announce()
+
+    def _forget_heartbeat(self) -> None:
+        self._heard_at = float("-inf")
+
+    def _announce(self) -> None:
+        if not self._mirror.complete and self._mirror.stale_kinds():
+            self._needs_snapshot.set()
+        self._news.set()
+        self._news.clear()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._news.wait()
+
+    async def _tick(self) -> None:
+        was_in_step = False
+        while True:
+            started = time.monotonic()
+            await asyncio.sleep(TICK_SECONDS)
+            self._mirror.give_up_on_late_batches()
+            if self.in_step:
+                self.seconds_in_step += min(time.monotonic() - started, SILENCE_SECONDS)
+            if self.in_step != was_in_step:
+                was_in_step = self.in_step
+                log.info("in step" if was_in_step else "out of step")
+            self._announce()
+
+    async def _load_stale_kinds(self) -> None:
+        while True:
+            self._needs_snapshot.clear()
+            try:
+                while stale := self._mirror.stale_kinds():
+                    await self._load(stale[0])
+            except BusError as error:  # The next heartbeat or tick brings another try.
+                log.debug("no snapshot", cause=str(error))
+            await self._needs_snapshot.wait()
+
+    async def _load(self, kind: Kind) -> None:
+        self._mirror.begin_snapshot(kind)
+        try:
+            first = chunk = await self._bus.ask(SNAPSHOT, SnapshotRequest(kind=kind), CHUNK_TIMEOUT)
+            epoch = first.heartbeat.position.epoch
+            self._take_heartbeat(first.heartbeat)
+            records: dict[str, Record] = self._mirror.decode(kind, first.records)
+            while chunk.next is not None:
+                request = SnapshotRequest(kind=kind, number=first.number, start=chunk.next)
+                chunk = await self._bus.ask(SNAPSHOT, request, CHUNK_TIMEOUT)
+                if (chunk.heartbeat.position.epoch, chunk.number) != (epoch, first.number):
+                    return
+                records |= self._mirror.decode(kind, chunk.records)
+            self._mirror.take_snapshot(kind, epoch, first.number, records)
+        finally:
+            self._mirror.end_snapshot()
+        SNAPSHOTS.inc()
+        self.wake()

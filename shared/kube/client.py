@@ -1,0 +1,166 @@
+"""The requests that Muster makes of Kubernetes, on objects as plain dictionaries."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any, Literal
+
+import msgspec
+
+from shared.kube.discovery import PODS, Discovery, Resource
+from shared.kube.errors import Fault, KubeError, NotFound
+from shared.kube.transport import Guard, Transport
+from shared.kube.watch import pages
+from shared.model.record import ObjectRef
+
+Object = dict[str, Any]
+Objects = list[Object]
+
+LONGEST_LOG_LINE = 2**20
+
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+
+
+class Kube:
+    """A client of the API server. Every method raises `KubeError` on failure."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self._discovery = Discovery(transport)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str | None, name: str = "muster", guard: Guard = lambda: None
+    ) -> AsyncIterator["Kube"]:
+        """A client that reads its credentials at its first request."""
+        transport = Transport(kubeconfig, name, guard)
+        try:
+            yield cls(transport)
+        finally:
+            await transport.close()
+
+    async def resource(self, api_version: str, kind: str) -> Resource:
+        return await self._discovery.resource(api_version, kind)
+
+    async def get(self, ref: ObjectRef) -> Object:
+        return _object(await self.transport.read(await self._path(ref)))
+
+    async def find(self, ref: ObjectRef) -> Object | None:
+        try:
+            return await self.get(ref)
+        except NotFound:
+            return None
+
+    async def list(
+        self, api_version: str, kind: str, namespace: str = "", labels: str = "", fields: str = ""
+    ) -> Objects:
+        path = (await self.resource(api_version, kind)).path(namespace)
+        selectors = {"labelSelector": labels, "fieldSelector": fields}
+        # The items of a built-in kind's list do not say what they are.
+        return [
+            {"apiVersion": api_version, "kind": kind, **_object(item)}
+            async for page in pages(self.transport, path, selectors)
+            for item in page.items or ()
+        ]
+
+    async def create(self, body: Mapping[str, Any]) -> Object:
+        resource = await self.resource(body["apiVersion"], body["kind"])
+        path = resource.path(body["metadata"].get("namespace") or "default")
+        return _object(await self.transport.write("POST", path, body), write=True)
+
+    async def replace(self, body: Mapping[str, Any]) -> Object:
+        """Overwrite an object, if it still has the body's resourceVersion."""
+        resource = await self.resource(body["apiVersion"], body["kind"])
+        path = resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        return _object(await self.transport.write("PUT", path, body), write=True)
+
+    async def patch(
+        self,
+        ref: ObjectRef,
+        patch: Any,
+        subresource: str = "",
+        style: Literal["merge", "strategic", "json"] = "merge",
+    ) -> Object:
+        path = await self._path(ref, subresource)
+        reply = await self.transport.write("PATCH", path, patch, _PATCH_TYPES[style])
+        return _object(reply, write=True)
+
+    async def write_status(self, ref: ObjectRef, status: Any) -> Object:
+        """Merge fields into the status, whether or not the kind has a status subresource."""
+        resource = await self.resource(ref.api_version, ref.kind)
+        subresource = "status" if "status" in resource.subresources else ""
+        return await self.patch(ref, {"status": status}, subresource)
+
+    async def scale(self, ref: ObjectRef, replicas: int) -> None:
+        await self.patch(ref, {"spec": {"replicas": replicas}}, "scale")
+
+    async def delete(self, ref: ObjectRef, propagation: str = "Background") -> None:
+        """Delete the object if it exists. A namesake with another UID raises `Conflict`."""
+        options = {"propagationPolicy": propagation, **_only(ref)}
+        with suppress(NotFound):
+            await self.transport.write("DELETE", await self._path(ref), options)
+
+    async def bind(
+        self, pod: ObjectRef, node: str, annotations: Mapping[str, str] | None = None
+    ) -> None:
+        """Give a pod its node. The annotations reach the pod in the same write."""
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
+            "target": {"kind": "Node", "name": node},
+        }
+        await self.transport.write("POST", await self._path(pod, "binding"), binding)
+
+    async def evict(self, pod: ObjectRef, dry_run: bool = False) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"dryRun": ["All"] if dry_run else [], **_only(pod)},
+        }
+        await self.transport.write("POST", await self._path(pod, "eviction"), eviction)
+
+    async def logs(
+        self,
+        namespace: str,
+        pod: str,
+        container: str = "",
+        follow: bool = True,
+        timestamps: bool = False,
+        since_time: str = "",
+    ) -> AsyncGenerator[str, None]:
+        wanted = {
+            "container": container,
+            "follow": "true" if follow else "",
+            "timestamps": "true" if timestamps else "",
+            "sinceTime": since_time,
+        }
+        query = {name: value for name, value in wanted.items() if value}
+        path = PODS.path(namespace, pod, "log")
+        async with aclosing(self.transport.lines(path, query, LONGEST_LOG_LINE)) as stream:
+            async for lines in stream:
+                for line in lines:
+                    yield line.decode(errors="replace")
+
+    async def _path(self, ref: ObjectRef, subresource: str = "") -> str:
+        if not ref.name:  # The path would be that of the whole collection.
+            raise NotFound(f"a {ref.kind} without a name", Fault.PERMANENT, status=404)
+        resource = await self.resource(ref.api_version, ref.kind)
+        return resource.path(ref.namespace, ref.name, subresource)
+
+
+def _only(ref: ObjectRef) -> Object:
+    return {"preconditions": {"uid": ref.uid}} if ref.uid else {}
+
+
+def _object(reply: bytes | msgspec.Raw, write: bool = False) -> Object:
+    try:
+        return msgspec.json.decode(reply, type=Object)
+    except msgspec.DecodeError as error:
+        fault = Fault.AMBIGUOUS if write else Fault.RETRYABLE
+        raise KubeError(f"the reply is not a Kubernetes object: {error}", fault) from error

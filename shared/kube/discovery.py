@@ -1,0 +1,93 @@
+"""Finds the path and the subresources of a kind."""
+
+import asyncio
+import time
+from urllib.parse import quote
+
+import msgspec
+
+from shared.kube.errors import Fault, NotFound
+from shared.kube.transport import Transport
+
+REDISCOVER_SECONDS = 60.0
+
+
+class Resource(msgspec.Struct, frozen=True):
+    """How the API server serves a kind."""
+
+    api_version: str
+    plural: str
+    namespaced: bool
+    subresources: frozenset[str] = frozenset()
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        scope = ("namespaces", namespace) if self.namespaced and namespace else ()
+        steps = (*scope, self.plural, name, subresource)
+        return _root(self.api_version) + "".join(f"/{_step(step)}" for step in steps if step)
+
+
+PODS = Resource("v1", "pods", True, frozenset({"binding", "eviction", "log", "status"}))
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Listing(msgspec.Struct):
+    resources: list[_Entry] = []
+
+
+class Discovery:
+    """Remembers kinds for a while: a CRD may be replaced by one with other subresources."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._known: dict[tuple[str, str], tuple[Resource, float]] = {}
+        self._asking = asyncio.Lock()
+
+    async def resource(self, api_version: str, kind: str) -> Resource:
+        if (api_version, kind) == ("v1", "Pod"):
+            return PODS
+        if known := self._remembered(api_version, kind):
+            return known
+        async with self._asking:
+            return self._remembered(api_version, kind) or await self._ask(api_version, kind)
+
+    def _remembered(self, api_version: str, kind: str) -> Resource | None:
+        resource, until = self._known.get((api_version, kind), (None, 0.0))
+        return resource if time.monotonic() < until else None
+
+    async def _ask(self, api_version: str, kind: str) -> Resource:
+        try:
+            body = await self._transport.read(_root(api_version))
+        except NotFound:
+            body = b"{}"
+        entries = msgspec.json.decode(body, type=_Listing).resources
+        for entry in entries:
+            if entry.kind == kind and "/" not in entry.name:
+                below = f"{entry.name}/"
+                subresources = frozenset(
+                    e.name.removeprefix(below) for e in entries if e.name.startswith(below)
+                )
+                found = Resource(api_version, entry.name, entry.namespaced, subresources)
+                self._known[api_version, kind] = found, time.monotonic() + REDISCOVER_SECONDS
+                return found
+        raise _missing(f"the API server does not serve {kind} in {api_version}")
+
+
+def _root(api_version: str) -> str:
+    group, _, version = api_version.rpartition("/")
+    return f"/apis/{_step(group)}/{_step(version)}" if group else f"/api/{_step(version)}"
+
+
+def _step(name: str) -> str:
+    """A name as one step of a path. Names come from users' manifests, and may be any text."""
+    if name in ("", ".", "..") or "/" in name or "%" in name:
+        raise _missing(f"nothing in Kubernetes can be called {name!r}")
+    return quote(name, safe="")
+
+
+def _missing(message: str) -> NotFound:
+    return NotFound(message, Fault.PERMANENT, status=404, reason="NotFound")

@@ -1,0 +1,107 @@
+"""Writes the Events that `kubectl describe` shows, merged, and behind other writes."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import structlog
+
+from shared.kube.client import Kube
+from shared.kube.errors import KubeError, NotFound, WriteRefused
+from shared.model.record import ObjectRef
+
+MOST_WAITING = 10_000
+MOST_REMEMBERED = 4096
+LONGEST_MESSAGE = 1024
+# An Event waits for a pause in the other writes, but only this long, so that none starves.
+LONGEST_WAIT = 0.5
+PAUSE = 0.02
+
+log = structlog.get_logger()
+
+
+class _Event(msgspec.Struct, frozen=True):
+    about: ObjectRef
+    reason: str
+    message: str
+    warning: bool
+
+
+class EventRecorder:
+    """Events are advice: one that cannot be written is logged and dropped."""
+
+    def __init__(self, kube: Kube, component: str) -> None:
+        self._kube = kube
+        self._component = component
+        self._waiting: dict[_Event, int] = {}
+        self._written: dict[_Event, tuple[ObjectRef, int]] = {}
+        self._work = asyncio.Event()
+
+    def record(self, ref: ObjectRef, reason: str, message: str, warning: bool = False) -> None:
+        event = _Event(ref, reason, message[:LONGEST_MESSAGE], warning)
+        if event in self._waiting or len(self._waiting) < MOST_WAITING:
+            self._waiting[event] = self._waiting.get(event, 0) + 1
+            self._work.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            await asyncio.sleep(PAUSE)
+            await self.flush()
+
+    async def flush(self) -> None:
+        while self._waiting:
+            event = next(iter(self._waiting))
+            times = self._waiting.pop(event)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LONGEST_WAIT):
+                    await self._kube.transport.writes_finished()
+            try:
+                await self._write(event, times)
+            except WriteRefused:
+                self._waiting.clear()
+            except KubeError as error:
+                log.warning("an Event was not written", reason=event.reason, cause=str(error))
+
+    async def _write(self, event: _Event, times: int) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        ref, earlier = self._written.pop(event, (None, 0))
+        if ref:
+            try:
+                await self._kube.patch(ref, {"count": earlier + times, "lastTimestamp": now})
+            except NotFound:  # Events expire.
+                ref, earlier = None, 0
+        if not ref:
+            name = f"{event.about.name[:200].rstrip('.-')}.{time.time_ns():x}"
+            namespace = event.about.namespace or "default"
+            ref = ObjectRef(api_version="v1", kind="Event", namespace=namespace, name=name)
+            await self._kube.create(self._body(ref, event, times, now))
+        self._written[event] = ref, earlier + times
+        if len(self._written) > MOST_REMEMBERED:
+            del self._written[next(iter(self._written))]
+
+    def _body(self, ref: ObjectRef, event: _Event, times: int, now: str) -> dict[str, Any]:
+        return {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"namespace": ref.namespace, "name": ref.name},
+            "involvedObject": {
+                "apiVersion": event.about.api_version,
+                "kind": event.about.kind,
+                "namespace": event.about.namespace,
+                "name": event.about.name,
+                "uid": event.about.uid,
+            },
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "count": times,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }

@@ -1,0 +1,227 @@
+"""HTTP to the API server: credentials, timeouts, throttling, and the guard on writes."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+import structlog
+from prometheus_client import Counter
+from yarl import URL
+
+from shared.errors import MusterError
+from shared.kube.credentials import Credentials, load_credentials
+from shared.kube.errors import Fault, KubeError, error_from_reply
+from shared.telemetry.tracing import inner_span
+
+# A new leader waits this long for its predecessor's last write, so a longer one slows failover.
+WRITE_TIMEOUT = 6.0
+READ_TIMEOUT = 60.0
+CONNECT_TIMEOUT = 5.0
+CONCURRENT_WRITES = 64
+THROTTLED_ATTEMPTS = 4
+LONGEST_RETRY_AFTER = 10.0
+RETRY_CREDENTIALS_SECONDS = 5.0
+
+REQUESTS = Counter("muster_kube_requests", "Requests to the API server.", ["method", "code"])
+
+Query = Mapping[str, str]
+Guard = Callable[[], None]
+
+log = structlog.get_logger()
+
+
+class Transport:
+    """One pool of connections. `guard` is called just before each write, and raises to stop it."""
+
+    def __init__(self, kubeconfig: str | None, user_agent: str, guard: Guard) -> None:
+        self._kubeconfig = kubeconfig
+        self._guard = guard
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Compression would cost both sides more time than it saves inside a cluster.
+            headers={"User-Agent": user_agent, "Accept-Encoding": "identity"},
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+        )
+        self._credentials: Credentials | None = None
+        self._reread_at = 0.0
+        self._rereading = asyncio.Lock()
+        self._write_slots = asyncio.Semaphore(CONCURRENT_WRITES)
+        self._writes = 0
+        self._no_writes = asyncio.Event()
+        self._no_writes.set()
+        self.unanswered_write_lands_by = 0.0
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def credentials(self) -> Credentials:
+        if self._credentials and time.monotonic() < self._reread_at:
+            return self._credentials
+        async with self._rereading:
+            if self._credentials is None:
+                self._credentials = await load_credentials(self._kubeconfig)
+                self._reread_at = self._credentials.reread_at
+            elif time.monotonic() >= self._reread_at:
+                self._credentials = await self._reread(self._credentials)
+            return self._credentials
+
+    async def read(self, path: str, query: Query | None = None) -> bytes:
+        return await self._unless_throttled(lambda: self._read(path, query or {}))
+
+    async def write(
+        self, method: str, path: str, body: Any, content_type: str = "application/json"
+    ) -> bytes:
+        data = msgspec.json.encode(body)
+        self._writes += 1
+        self._no_writes.clear()
+        try:
+            with inner_span(f"kubernetes {method}", path=path):
+                return await self._unless_throttled(
+                    lambda: self._write(method, path, data, content_type)
+                )
+        finally:
+            self._writes -= 1
+            if not self._writes:
+                self._no_writes.set()
+
+    async def write_lease(self, method: str, path: str, body: Any) -> bytes:
+        """Passes the guard, which depends on the Lease, and the queue of other writes."""
+        credentials = await self.credentials()
+        with _translated(credentials, write=True):
+            async with self._open(
+                credentials, method, path, {}, msgspec.json.encode(body)
+            ) as reply:
+                return await reply.read()
+
+    async def writes_finished(self) -> None:
+        await self._no_writes.wait()
+
+    async def lines(
+        self, path: str, query: Query, longest: int
+    ) -> AsyncGenerator[list[bytes], None]:
+        """The lines of an endless reply, as many at a time as have arrived.
+
+        An empty list comes first, once the server has accepted the request. A line that grows
+        past `longest` bytes is passed on in pieces.
+        """
+        credentials = await self.credentials()
+        with _translated(credentials, write=False):
+            async with self._open(credentials, "GET", path, query) as reply:
+                yield []
+                rest = b""
+                async for data in reply.content.iter_any():
+                    *whole, rest = (rest + data).split(b"\n")
+                    if len(rest) > longest:
+                        whole.append(rest)
+                        rest = b""
+                    if whole:
+                        yield whole
+                if rest:
+                    yield [rest]
+
+    async def _unless_throttled(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
+        attempts_left = THROTTLED_ATTEMPTS
+        while True:
+            try:
+                return await attempt()
+            except KubeError as error:
+                attempts_left -= 1
+                if not (error.throttled and attempts_left):
+                    raise
+                await asyncio.sleep(min(error.retry_after or 0.2, LONGEST_RETRY_AFTER))
+
+    async def _read(self, path: str, query: Query) -> bytes:
+        credentials = await self.credentials()
+        with _translated(credentials, write=False):
+            async with (
+                asyncio.timeout(READ_TIMEOUT),
+                self._open(credentials, "GET", path, query) as reply,
+            ):
+                return await reply.read()
+
+    async def _write(self, method: str, path: str, data: bytes, content_type: str) -> bytes:
+        query = {"timeout": f"{WRITE_TIMEOUT:g}s"}  # The server gives up when we do.
+        async with self._write_slots:
+            credentials = await self.credentials()
+            self._guard()
+            lands_by = time.monotonic() + WRITE_TIMEOUT
+            try:
+                with _translated(credentials, write=True):
+                    async with (
+                        asyncio.timeout(WRITE_TIMEOUT),
+                        self._open(credentials, method, path, query, data, content_type) as reply,
+                    ):
+                        return await reply.read()
+            except (KubeError, asyncio.CancelledError) as error:
+                if not isinstance(error, KubeError) or error.fault is Fault.AMBIGUOUS:
+                    self.unanswered_write_lands_by = max(self.unanswered_write_lands_by, lands_by)
+                raise
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        credentials: Credentials,
+        method: str,
+        path: str,
+        query: Query,
+        data: bytes | None = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._session.request(
+            method,
+            URL(f"{credentials.server}{path}?{urlencode(query)}", encoded=True),
+            data=data,
+            headers={**credentials.headers, "Content-Type": content_type},
+            ssl=credentials.tls,
+            server_hostname=credentials.tls_server_name,
+            proxy=credentials.proxy,
+            allow_redirects=False,
+        ) as reply:
+            REQUESTS.labels(method, reply.status).inc()
+            if reply.status == HTTPStatus.UNAUTHORIZED:
+                self._reread_at = min(self._reread_at, time.monotonic() + 1)
+            if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+                raise error_from_reply(
+                    reply.status,
+                    await reply.read(),
+                    write=method != "GET",
+                    retry_after=reply.headers.get("Retry-After", ""),
+                )
+            yield reply
+
+    async def _reread(self, old: Credentials) -> Credentials:
+        try:
+            new = await load_credentials(self._kubeconfig)
+        except MusterError as error:
+            log.warning("keeping the old credentials", cause=str(error))
+            self._reread_at = time.monotonic() + RETRY_CREDENTIALS_SECONDS
+            return old
+        self._reread_at = new.reread_at
+        # The pool is keyed by TLS context, and a changed current-context must not move us.
+        if new.server != old.server:
+            return old
+        same_tls = new.certificates == old.certificates
+        return msgspec.structs.replace(new, tls=old.tls) if same_tls else new
+
+
+@contextmanager
+def _translated(credentials: Credentials, *, write: bool) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        message = f"cannot reach the API server at {credentials.server}: {_cause(error)}"
+        raise KubeError(message, Fault.RETRYABLE) from error
+    except (aiohttp.ClientError, OSError) as error:
+        message = f"no answer from the API server at {credentials.server}: {_cause(error)}"
+        raise KubeError(message, Fault.AMBIGUOUS if write else Fault.RETRYABLE) from error
+
+
+def _cause(error: BaseException) -> str:
+    return "timed out" if isinstance(error, TimeoutError) else str(error.__cause__ or error)

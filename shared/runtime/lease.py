@@ -1,0 +1,178 @@
+"""The Lease that lets one replica of a service act.
+
+A Lease does not fence, so the times are arranged for that. Counting from the last renewal, the
+holder sends no write after LEAD_SECONDS, another replica may take the Lease after LEASE_SECONDS,
+and it starts to act after LEAD_SECONDS + WRITE_TIMEOUT.
+"""
+
+import asyncio
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import structlog
+
+from shared.kube import Conflict, Forbidden, KubeError, NotFound, Resource
+from shared.kube.transport import WRITE_TIMEOUT, Transport
+
+LEASE_SECONDS = 10
+LEAD_SECONDS = 8.0
+RENEW_SECONDS = 2.0
+POLL_SECONDS = 0.4
+ATTEMPT_TIMEOUT = 3.0
+
+LEASES = Resource("coordination.k8s.io/v1", "leases", namespaced=True)
+
+log = structlog.get_logger()
+
+
+class _Spec(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class _Object(msgspec.Struct, frozen=True, rename="camel"):
+    metadata: dict[str, Any]
+    spec: _Spec = _Spec()
+    api_version: str = LEASES.api_version
+    kind: str = "Lease"
+
+
+def replica_name() -> str:
+    return f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
+
+
+class Lease:
+    def __init__(self, transport: Transport, namespace: str, name: str, replica: str) -> None:
+        self._transport = transport
+        self._namespace = namespace
+        self._name = name
+        self._replica = replica
+        self._seen: _Object | None = None
+        self._renewed_at = 0.0
+        self._deadline = 0.0
+        self._ever_led = False
+        # When the last write of a predecessor that did not release the Lease must have landed.
+        self.quiet_at = 0.0
+
+    @property
+    def held(self) -> bool:
+        return time.monotonic() < self._deadline
+
+    async def acquire(self, able: Callable[[], bool]) -> bool:
+        """Wait for the Lease, while `able()`. Returns whether it was taken without a release."""
+        complaint = ""
+        while True:
+            try:
+                async with asyncio.timeout(ATTEMPT_TIMEOUT):
+                    lease = await self._read()
+                    if able() and self._is_free(lease):
+                        return await self._take(lease)
+                complaint = ""
+            except Conflict:  # Another replica was quicker.
+                pass
+            except (KubeError, TimeoutError) as error:
+                if isinstance(error, Forbidden | NotFound) and not self._ever_led:
+                    raise
+                if complaint != (complaint := str(error) or "timed out"):
+                    log.warning("cannot get the Lease", cause=complaint)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def keep(self) -> None:
+        """Renew the Lease, and return once it is lost."""
+        pause = RENEW_SECONDS
+        while True:
+            await asyncio.sleep(min(pause, self._deadline - time.monotonic()))
+            if not self.held:
+                return
+            try:
+                async with asyncio.timeout(min(ATTEMPT_TIMEOUT, self._deadline - time.monotonic())):
+                    await self._change(renew_time=_now())
+                pause = RENEW_SECONDS
+            except (KubeError, TimeoutError) as error:
+                log.warning("cannot renew the Lease", cause=str(error) or "timed out")
+                pause = POLL_SECONDS
+
+    async def release(self) -> None:
+        """Hand over at once. That promises the successor that no write is still on its way."""
+        if not self.held:
+            return
+        quiet_at = max(self.quiet_at, self._transport.unanswered_write_lands_by)
+        await asyncio.sleep(quiet_at - time.monotonic())
+        with suppress(KubeError, TimeoutError):  # Then it expires instead.
+            async with asyncio.timeout(ATTEMPT_TIMEOUT):
+                await self._change(holder_identity=None)
+        self._deadline = 0.0
+
+    def _is_free(self, lease: _Object | None) -> bool:
+        if lease is None or lease.spec.holder_identity in (None, "", self._replica):
+            return True
+        return time.monotonic() - self._renewed_at >= LEASE_SECONDS
+
+    async def _take(self, lease: _Object | None) -> bool:
+        old = lease.spec if lease else _Spec()
+        # A Lease that was deleted under its holder was not released either.
+        unreleased = bool(self._seen and self._seen.spec.holder_identity)
+        if unreleased:
+            self.quiet_at = self._renewed_at + LEAD_SECONDS + WRITE_TIMEOUT
+        if old.holder_identity == self._replica:
+            self.quiet_at = self._transport.unanswered_write_lands_by
+        spec = _Spec(self._replica, LEASE_SECONDS, _now(), _now(), old.lease_transitions + 1)
+        await self._write(_Object(lease.metadata if lease else {"name": self._name}, spec))
+        self._ever_led = True
+        return unreleased
+
+    async def _change(self, **fields: str | None) -> None:
+        """Update the Lease if it is still ours. After a lost reply our copy is out of date."""
+        lease = self._seen
+        while lease and lease.spec.holder_identity == self._replica:
+            try:
+                spec = msgspec.structs.replace(lease.spec, **fields)
+                return await self._write(_Object(lease.metadata, spec))
+            except (Conflict, NotFound):
+                lease = await self._read()
+        self._deadline = 0.0
+        return None
+
+    async def _read(self) -> _Object | None:
+        try:
+            body = await self._transport.read(LEASES.path(self._namespace, self._name))
+        except NotFound:
+            return None
+        lease = msgspec.json.decode(body, type=_Object)
+        if self._seen is None or lease.spec != self._seen.spec:
+            self._renewed_at = time.monotonic() - _known_age(lease.spec)
+        self._seen = lease
+        return lease
+
+    async def _write(self, lease: _Object) -> None:
+        started = time.monotonic()
+        if "resourceVersion" in lease.metadata:
+            method, path = "PUT", LEASES.path(self._namespace, self._name)
+        else:
+            method, path = "POST", LEASES.path(self._namespace)
+        body = await self._transport.write_lease(method, path, lease)
+        self._seen = msgspec.json.decode(body, type=_Object)
+        self._renewed_at = started
+        self._deadline = started + LEAD_SECONDS
+
+
+def _known_age(spec: _Spec) -> float:
+    """Another host's clock says nothing; this host's spares a restarted process some waiting."""
+    host = (spec.holder_identity or "").rsplit("_", 2)[0]
+    if host != socket.gethostname() or not spec.renew_time:
+        return 0.0
+    return max(0.0, time.time() - datetime.fromisoformat(spec.renew_time).timestamp())
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,147 @@
+"""Runs one service as this process."""
+
+import asyncio
+import gc
+import signal
+import sys
+from contextlib import AsyncExitStack
+from importlib.metadata import version
+
+import nats.micro
+import structlog
+import tenacity
+import uvloop
+from aiohttp import web
+from prometheus_client import Gauge, disable_created_metrics
+
+from shared.bus import Bus, View
+from shared.errors import MusterError
+from shared.kube import EventRecorder, Fault, Forbidden, Kube, KubeError
+from shared.runtime.probes import serving_http
+from shared.runtime.replica import Replica
+from shared.runtime.service import Context, Options, Service
+from shared.runtime.tasks import Tasks
+from shared.settings import load_settings
+from shared.telemetry.logs import configure_logs
+from shared.telemetry.tracing import tracing
+
+EXIT_CRASH = 1
+EXIT_FATAL = 78  # sysexits.h's EX_CONFIG: starting again would not help.
+
+FIRST_CONTACT_SECONDS = 2.0
+# Records are not tracked by the collector, so its default of 700 would only waste time.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+IN_STEP = Gauge("muster_in_step", "1 while this replica's view can be trusted.")
+LEADING = Gauge("muster_leading", "1 while this replica may act.")
+
+log = structlog.get_logger()
+
+
+def run(service: Service, options: Options) -> int:
+    """Serve until SIGTERM or SIGINT, and return the exit code."""
+    try:
+        configure_logs(service.name)
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        gc.freeze()
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        with tracing(service.name):
+            uvloop.run(_until_signalled(service, options))
+    except (MusterError, Forbidden) as error:
+        sys.stderr.write(f"Error: {error}\n")
+        return EXIT_FATAL
+    except Exception:
+        log.exception("crashed")
+        return EXIT_CRASH
+    return 0
+
+
+async def _until_signalled(service: Service, options: Options) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await serve(service, options, stop)
+
+
+async def serve(service: Service, options: Options, stop: asyncio.Event) -> None:
+    """Run a replica until `stop` is set. Raises the first failure of any of its tasks."""
+    failures: list[BaseException] = []
+
+    def fail(error: BaseException) -> None:
+        failures.append(error)
+        stop.set()
+
+    async def live() -> None:
+        replica = Replica(service, options.shadow, fail)
+        async with AsyncExitStack() as stack:
+            ctx = await _connect(service, options, replica, stack, Tasks(fail))
+            if service.prepare:
+                await service.prepare(ctx)
+            if options.http_port is not None:
+                await stack.enter_async_context(serving_http(service.name, ctx, options))
+            await stack.enter_async_context(ctx.view.following())
+            ctx.spawn(_fail_once_closed(ctx.bus))
+            await replica.run(ctx)
+
+    async with Tasks(fail) as process:
+        process.spawn(live())
+        await stop.wait()
+    if failures:
+        raise failures[0]
+
+
+async def _connect(
+    service: Service, options: Options, replica: Replica, stack: AsyncExitStack, tasks: Tasks
+) -> Context:
+    settings = load_settings(options.config)
+    name = f"muster-{service.name}"
+    kube = await stack.enter_async_context(
+        Kube.connect(options.kubeconfig, name, replica.guard_write)
+    )
+    if service.leads:
+        await _first_contact(kube)
+    bus = await stack.enter_async_context(Bus.connect(options.nats, name))
+    await nats.micro.add_service(
+        bus.connection.client,
+        name=name,
+        version=version("muster"),
+        metadata={"replica": replica.name},
+    )
+    ctx = Context(
+        settings=settings,
+        scheduler_names=frozenset(options.scheduler_names),
+        shadow=options.shadow,
+        bus=bus,
+        kube=kube,
+        events=EventRecorder(kube, name),
+        view=View(bus, service.kinds),
+        app=web.Application(),
+        tasks=await stack.enter_async_context(tasks),
+        is_leading=replica.is_leading,
+    )
+    IN_STEP.set_function(lambda: ctx.ready)
+    LEADING.set_function(replica.is_leading)
+    return ctx
+
+
+async def _first_contact(kube: Kube) -> None:
+    """A server that is out of reach at the start is most often a wrong address, so say so."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, KubeError) and error.fault is Fault.RETRYABLE
+        ),
+        wait=tenacity.wait_fixed(0.5),
+        stop=tenacity.stop_after_delay(FIRST_CONTACT_SECONDS),
+        reraise=True,
+    )
+    try:
+        await retrying(kube.transport.read, "/api")
+    except KubeError as error:
+        raise MusterError(str(error)) from error
+
+
+async def _fail_once_closed(bus: Bus) -> None:
+    await bus.connection.closed.wait()
+    raise ConnectionError(
+        f"NATS closed the connection for good: {bus.connection.client.last_error}"
+    )

@@ -1,0 +1,83 @@
+"""What a service declares, and what it is given."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from shared.bus import Bus, View
+from shared.kube import EventRecorder, Kube
+from shared.model.kinds import Kind
+from shared.runtime.tasks import Tasks
+from shared.settings import Settings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The command line of one process."""
+
+    nats: str
+    kubeconfig: str | None = None
+    config: Path | None = None
+    scheduler_names: Sequence[str] = ("muster",)
+    shadow: bool = False
+    http_port: int | None = None
+    http_host: str = "127.0.0.1"
+    # The services that /readyz and /metrics speak for. Empty means this process alone.
+    covers: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    settings: Settings
+    scheduler_names: frozenset[str]
+    shadow: bool
+    bus: Bus
+    kube: Kube
+    events: EventRecorder
+    view: View
+    app: web.Application
+    tasks: Tasks
+    is_leading: Callable[[], bool]
+    # The last leader did not release its Lease. Its writes are in the view by now.
+    took_over: bool = False
+    # Conditions, besides the view's being in step, for the replica to count as ready.
+    ready_checks: list[Callable[[], bool]] = field(default_factory=list)
+    term_began: float = 0.0
+
+    @property
+    def leading(self) -> bool:
+        return self.is_leading()
+
+    @property
+    def ready(self) -> bool:
+        return self.view.in_step and all(check() for check in self.ready_checks)
+
+    def active_seconds(self) -> float:
+        """A clock for release timers, which runs only while leading and in step."""
+        return self.view.seconds_in_step - self.term_began
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run in the background until the term ends. An exception ends the process."""
+        return self.tasks.spawn(work)
+
+
+Step = Callable[[Context], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    # The kinds that `Context.view` follows.
+    kinds: Sequence[Kind]
+    # Whether a Lease lets only one replica serve.
+    leads: bool
+    # Called afresh for each term, with the view in step. It may return and leave its handlers.
+    serve: Step
+    # Called once on every replica, before HTTP is served and before the view is in step.
+    prepare: Step | None = None
