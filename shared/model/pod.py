@@ -21,6 +21,7 @@ class Pod(Record, frozen=True, kw_only=True):
     shape: Shape = Shape()
     owner: ObjectRef | None = None  # the controller, with its namespace filled in
     priority: int = 0
+    priority_class: str = ""  # only in a template, until its priority is looked up
     preempts: bool = True  # false for `preemptionPolicy: Never`
     gates: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims, ephemeral volumes' too

@@ -10,7 +10,7 @@ from shared.model.selectors import Selector
 class Workload(TypedRecord, frozen=True, kw_only=True):
     """A Job, ReplicaSet, Deployment, StatefulSet, or a kind that the settings add."""
 
-    resource_version: str = ""
+    resource_version: str = ""  # kept only for an elastic workload or a Trial's
     replicas: int | None = None  # a Job's parallelism
     # What its pods will be like. Kept only where `names.MAX_REPLICAS` is set.
     template: Pod | None = None

@@ -1,0 +1,93 @@
+"""Reads nodes and HyperNodes."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from shared.manifests.metadata import LabelSelector, Manifest, Part, StatusCondition, read_selector
+from shared.manifests.quantities import MAX_AMOUNT, Quantity, readable_amounts
+from shared.model.node import HyperNode, Member, Node, Taint
+
+
+class NodeSpec(Part, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Part, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[StatusCondition, ...] = ()
+
+
+class NodeManifest(Manifest, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+def read_node(manifest: NodeManifest, problems: list[str]) -> Node:
+    amounts = readable_amounts(manifest.status.allocatable, problems)
+    return Node(
+        **manifest.metadata.record_fields(),
+        allocatable={name: min(amount, MAX_AMOUNT) for name, amount in amounts.items() if amount},
+        taints=manifest.spec.taints,
+        cordoned=manifest.spec.unschedulable,
+        ready=all(
+            condition.status == "True"
+            for condition in manifest.status.conditions
+            if condition.type == "Ready"
+        ),
+    )
+
+
+class ExactMatch(Part, frozen=True):
+    name: str | None = None
+
+
+class RegexMatch(Part, frozen=True):
+    pattern: str | None = None
+
+
+class MemberSelector(Part, frozen=True):
+    exact_match: ExactMatch = ExactMatch()
+    regex_match: RegexMatch = RegexMatch()
+    label_match: LabelSelector | None = None
+
+
+class MemberEntry(Part, frozen=True):
+    type: Literal["Node", "HyperNode"] = "Node"
+    selector: MemberSelector = MemberSelector()
+
+
+class HyperNodeSpec(Part, frozen=True):
+    tier: Annotated[int, Meta(ge=0, lt=1 << 31)] = 1
+    tier_name: str = ""
+    members: tuple[MemberEntry, ...] = ()
+
+
+class HyperNodeStatus(Part, frozen=True):
+    node_count: int | None = None
+    conditions: tuple[StatusCondition, ...] = ()
+
+
+class HyperNodeManifest(Manifest, frozen=True):
+    spec: HyperNodeSpec = HyperNodeSpec()
+    status: HyperNodeStatus = HyperNodeStatus()
+
+
+def read_hypernode(manifest: HyperNodeManifest, problems: list[str]) -> HyperNode:
+    return HyperNode(
+        **manifest.metadata.record_fields(),
+        tier=manifest.spec.tier,
+        tier_name=manifest.spec.tier_name,
+        members=tuple(
+            Member(
+                type=member.type,
+                name=member.selector.exact_match.name,
+                pattern=member.selector.regex_match.pattern,
+                selector=read_selector(member.selector.label_match),
+            )
+            for member in manifest.spec.members
+        ),
+        node_count=manifest.status.node_count,
+        conditions=tuple(condition.read() for condition in manifest.status.conditions),
+    )

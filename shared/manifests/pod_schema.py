@@ -1,0 +1,166 @@
+"""The fields of a pod's manifest that Muster reads."""
+
+from msgspec import field
+
+from shared.manifests.metadata import (
+    LabelSelector,
+    Manifest,
+    NodeSelector,
+    NodeSelectorTerm,
+    Part,
+    StatusCondition,
+    Time,
+)
+from shared.manifests.quantities import Quantity
+from shared.model.shape import Toleration
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Named(Part, frozen=True):
+    name: str = ""
+
+
+class Present(Part, frozen=True):
+    """An object that matters only by being there."""
+
+
+class Resources(Part, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Port(Part, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Part, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Meaningful for init containers."""
+        return self.restart_policy == "Always"
+
+
+class ClaimSource(Part, frozen=True):
+    claim_name: str = ""
+
+
+class PodVolume(Part, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    empty_dir: Present | None = None
+    host_path: Present | None = None
+    # Disks that are attached without a claim, and that two pods of a node may not share.
+    gce_persistent_disk: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    iscsi: Present | None = None
+    rbd: Present | None = None
+
+
+class PreferredTerm(Part, frozen=True):
+    weight: int = 1
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Part, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredTerm, ...] = field(default=(), name=_PREFERRED)
+
+
+class PodTerm(Part, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PodAffinity(Part, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class Affinity(Part, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Part, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class PodSpec(Part, frozen=True):
+    scheduler_name: str = ""
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: dict[str, Quantity] = {}
+    volumes: tuple[PodVolume, ...] = ()
+    host_network: bool = False
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    active_deadline_seconds: float | None = None
+    termination_grace_period_seconds: float = 30.0
+    resource_claims: tuple[Present, ...] = ()
+    # Kubernetes' own gangs, under the two names that the field has had.
+    scheduling_group: Present | None = None
+    workload_ref: Present | None = None
+
+
+class StateDetail(Part, frozen=True):
+    reason: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Part, frozen=True):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str = ""
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Part, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    qos_class: str = "Burstable"
+    start_time: Time | None = None
+    conditions: tuple[StatusCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class PodManifest(Manifest, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()

@@ -1,0 +1,89 @@
+"""Chooses the schema and the reader for each kind."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shared.manifests import groups, nodes, queues, storage, workloads
+from shared.manifests.decoding import decode
+from shared.manifests.metadata import Manifest
+from shared.manifests.pod_schema import PodManifest
+from shared.manifests.pods import read_pod
+from shared.model.kinds import SOURCES, Kind
+from shared.model.record import Document, Record
+from shared.model.workload import Workload
+
+_MAX_PROBLEM_LENGTH = 300
+
+
+class DocumentManifest(Manifest, frozen=True):
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}
+
+
+def _read_document(manifest: DocumentManifest, problems: list[str]) -> Document:
+    return Document(
+        **manifest.typed_fields(),
+        resource_version=manifest.metadata.resource_version,
+        generation=manifest.metadata.generation,
+        finalizers=manifest.metadata.finalizers,
+        spec=manifest.spec,
+        status=manifest.status,
+    )
+
+
+def _read_namespace(manifest: Manifest, problems: list[str]) -> Record:
+    return Record(**manifest.metadata.record_fields())
+
+
+# A reader adds what it finds malformed to the list, and goes on. Other kinds are Documents.
+_READERS: dict[Kind, tuple[type[Manifest], Callable[[Any, list[str]], Record]]] = {
+    Kind.NODES: (nodes.NodeManifest, nodes.read_node),
+    Kind.PODS: (PodManifest, read_pod),
+    Kind.NAMESPACES: (Manifest, _read_namespace),
+    Kind.VOLCANO_GROUPS: (groups.GroupManifest, groups.read_group),
+    Kind.COSCHEDULING_GROUPS: (groups.GroupManifest, groups.read_group),
+    Kind.QUEUES: (queues.QueueManifest, queues.read_queue),
+    Kind.PRIORITY_CLASSES: (queues.PriorityClassManifest, queues.read_priority_class),
+    Kind.HYPERNODES: (nodes.HyperNodeManifest, nodes.read_hypernode),
+    Kind.CLAIMS: (storage.ClaimManifest, storage.read_claim),
+    Kind.VOLUMES: (storage.VolumeManifest, storage.read_volume),
+    Kind.STORAGE_CLASSES: (storage.StorageClassManifest, storage.read_storage_class),
+    Kind.BUDGETS: (workloads.BudgetManifest, workloads.read_budget),
+    Kind.WORKLOADS: (workloads.WorkloadManifest, workloads.read_any_workload),
+}
+
+
+def read_record(
+    kind: Kind, data: bytes | msgspec.Raw, source: tuple[str, str] | None = None
+) -> Record:
+    """Whatever is malformed is named in the record's `problem`.
+
+    `source` is the object's apiVersion and kind, which the items of a list leave out.
+    """
+    schema, read = _READERS.get(kind, (DocumentManifest, _read_document))
+    problems: list[str] = []
+    manifest = decode(data, schema, problems)
+    if not manifest.kind:
+        api_version, object_kind = source or SOURCES[kind][0]
+        manifest = replace(manifest, api_version=api_version, kind=object_kind)
+    record = read(manifest, problems)
+    return replace(record, problem=problems[0][:_MAX_PROBLEM_LENGTH]) if problems else record
+
+
+def read_object(document: Mapping[str, Any]) -> tuple[Kind, Record] | None:
+    """None for a kind of object that Muster does not follow by default."""
+    source = (document.get("apiVersion"), document.get("kind"))
+    for kind, sources in SOURCES.items():
+        if source in sources:
+            return kind, read_record(kind, msgspec.json.encode(document))
+    return None
+
+
+def read_workload(document: Mapping[str, Any]) -> Workload:
+    """An owner of pods, of any kind."""
+    workload = read_record(Kind.WORKLOADS, msgspec.json.encode(document))
+    assert isinstance(workload, Workload)
+    return workload

@@ -1,0 +1,69 @@
+"""A pod's effective requests, as kube-scheduler and the kubelet count them."""
+
+from shared.manifests.pod_schema import Container, ContainerStatus, PodSpec, PodStatus
+from shared.manifests.quantities import MAX_AMOUNT, readable_amounts
+from shared.model.amounts import CPU, MEMORY, PODS, Amounts, add_into, quantity
+
+
+def effective_requests(spec: PodSpec, status: PodStatus, problems: list[str]) -> Amounts:
+    total = containers_requests(spec, status, problems)
+    if spec.resources.requests:
+        for resource, amount in readable_amounts(spec.resources.requests, problems).items():
+            if counts_at_pod_level(resource):
+                total[resource] = amount
+    if spec.overhead:
+        add_into(total, readable_amounts(spec.overhead, problems))
+    for resource, amount in total.items():
+        if amount > MAX_AMOUNT:
+            problems.append(
+                f"{resource}: a pod may ask for {quantity(resource, MAX_AMOUNT)} at most"
+            )
+            total[resource] = MAX_AMOUNT
+    return {resource: amount for resource, amount in total.items() if amount and resource != PODS}
+
+
+def counts_at_pod_level(resource: str) -> bool:
+    return resource in (CPU, MEMORY) or resource.startswith("hugepages-")
+
+
+def containers_requests(spec: PodSpec, status: PodStatus, problems: list[str]) -> Amounts:
+    """The most that the containers need at any moment of the pod's life."""
+    statuses = {each.name: each for each in status.container_statuses}
+    statuses |= {each.name: each for each in status.init_container_statuses}
+    infeasible = any(
+        condition.reason == "Infeasible" and condition.type == "PodResizePending"
+        for condition in status.conditions
+    )
+    running: Amounts = {}
+    peak: Amounts = {}
+    for container in spec.init_containers:
+        if container.is_sidecar:
+            add_into(running, _held(container, statuses.get(container.name), infeasible, problems))
+        else:
+            starting = readable_amounts(container.resources.requests, problems)
+            add_into(starting, running)
+            _raise_to(peak, starting)
+    for container in spec.containers:
+        add_into(running, _held(container, statuses.get(container.name), infeasible, problems))
+    _raise_to(running, peak)
+    return running
+
+
+def _held(
+    container: Container, status: ContainerStatus | None, infeasible: bool, problems: list[str]
+) -> Amounts:
+    """During a resize a container counts at its old size or its new, whichever is larger."""
+    wanted = container.resources.requests
+    if status is None or status.resources is None:
+        return readable_amounts(wanted, problems)
+    amounts = readable_amounts(status.resources.requests, problems)
+    for quantities in (status.allocated_resources, {} if infeasible else wanted):
+        if quantities != status.resources.requests:
+            _raise_to(amounts, readable_amounts(quantities, problems))
+    return amounts
+
+
+def _raise_to(amounts: Amounts, floor: Amounts) -> None:
+    for resource, amount in floor.items():
+        if amount > amounts.get(resource, 0):
+            amounts[resource] = amount

@@ -1,0 +1,144 @@
+"""Reads the owners of pods, and disruption budgets."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shared.manifests.metadata import LabelSelector, Manifest, Part, StatusCondition, read_selector
+from shared.manifests.templates import pod_from_template
+from shared.model import names
+from shared.model.workload import Budget, Workload
+
+# The last two of these come as soon as a Job's outcome is certain.
+_END_CONDITIONS = ("Complete", "Succeeded", "Failed", "SuccessCriteriaMet", "FailureTarget")
+
+
+class FailureRule(Part, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[StatusCondition, ...] = ()
+
+
+class FailurePolicy(Part, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
+class WorkloadSpec(Part, frozen=True):
+    replicas: int | None = None
+    template: msgspec.Raw = msgspec.Raw(b"{}")
+    suspend: bool = False
+    # A StatefulSet's.
+    pod_management_policy: str = ""
+    # A Job's.
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = ""
+    active_deadline_seconds: float | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
+
+
+class WorkloadManifest(Manifest, frozen=True):
+    spec: WorkloadSpec = WorkloadSpec()
+    # Each kind has its own idea of a status.
+    status: dict[str, Any] = {}
+
+
+def read_any_workload(manifest: WorkloadManifest, problems: list[str]) -> Workload:
+    metadata, spec = manifest.metadata, manifest.spec
+    elastic = names.MAX_REPLICAS in metadata.annotations
+    of_trial = any(owner.kind == "Trial" for owner in metadata.owner_references)
+    stateful = manifest.kind == "StatefulSet"
+    workload = Workload(
+        **manifest.typed_fields(),
+        resource_version=metadata.resource_version if elastic or of_trial else "",
+        replicas=1
+        if spec.replicas is None and manifest.api_version == "apps/v1"
+        else spec.replicas,
+        ordinal=stateful,
+        one_by_one=stateful and spec.pod_management_policy != "Parallel",
+        suspended=spec.suspend,
+        finished=_has_ended(manifest.status.get("conditions")),
+        deadline=spec.active_deadline_seconds,
+        status=manifest.status if of_trial else {},
+    )
+    if (manifest.api_version, manifest.kind) == ("batch/v1", "Job"):
+        workload = _as_job(workload, spec, manifest.status)
+    if elastic:
+        template = pod_from_template(
+            spec.template, name=metadata.name, namespace=metadata.namespace, owner=workload.ref
+        )
+        workload = replace(workload, template=template)
+    return workload
+
+
+def _has_ended(conditions: object) -> bool:
+    return isinstance(conditions, list) and any(
+        isinstance(condition, dict)
+        and condition.get("type") in _END_CONDITIONS
+        and condition.get("status") == "True"
+        for condition in conditions
+    )
+
+
+def _as_job(workload: Workload, spec: WorkloadSpec, status: dict[str, Any]) -> Workload:
+    on_disruption = next(
+        (
+            rule.action
+            for rule in spec.pod_failure_policy.rules
+            if any(pattern.type == "DisruptionTarget" for pattern in rule.on_pod_conditions)
+        ),
+        "Count",
+    )
+    if on_disruption in ("FailJob", "FailIndex") or spec.backoff_limit_per_index == 0:
+        retries_left = 0
+    else:
+        default = 6 if spec.backoff_limit_per_index is None else (1 << 31) - 1
+        limit = default if spec.backoff_limit is None else spec.backoff_limit
+        retries_left = max(limit - _count(status, "failed"), 0)
+    return replace(
+        workload,
+        replicas=spec.parallelism,
+        ordinal=spec.completion_mode == "Indexed",
+        completions=spec.completions,
+        succeeded=_count(status, "succeeded"),
+        retries_left=retries_left,
+        ignores_disruptions=on_disruption == "Ignore",
+    )
+
+
+def _count(status: dict[str, Any], name: str) -> int:
+    return count if isinstance(count := status.get(name), int) else 0
+
+
+class BudgetSpec(Part, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class BudgetStatus(Part, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+
+
+class BudgetManifest(Manifest, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+def read_budget(manifest: BudgetManifest, problems: list[str]) -> Budget:
+    status = manifest.status
+    current = status.observed_generation >= manifest.metadata.generation
+    return Budget(
+        **manifest.metadata.record_fields(),
+        selector=read_selector(manifest.spec.selector),
+        allowed=status.disruptions_allowed if current else 0,
+        healthy=status.current_healthy,
+        desired_healthy=status.desired_healthy,
+        expected=status.expected_pods,
+        always_evicts_unready=manifest.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )
