@@ -1,0 +1,139 @@
+"""`muster run`: one service in this process, or several as supervised children."""
+
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from services.cli.supervisor import supervise
+from shared.errors import MusterError
+from shared.processes import LOOPBACK, MUSTER_COMMAND, Process, free_port, installed_nats_server
+
+SERVICES = (
+    "watcher",
+    "allocator",
+    "topology",
+    "binder",
+    "autoscaler",
+    "descheduler",
+    "suggester",
+    "console",
+)
+
+
+@dataclass(frozen=True)
+class _Flags:
+    """Named as the fields of the runtime's `Options`."""
+
+    kubeconfig: str | None
+    nats: str
+    config: Path | None
+    scheduler_names: tuple[str, ...]
+    shadow: bool
+    http_port: int | None
+    http_host: str
+    covers: tuple[str, ...]
+
+    def arguments(self) -> list[str]:
+        valued = [
+            ("--kubeconfig", self.kubeconfig),
+            ("--nats", self.nats),
+            ("--config", self.config),
+            ("--http-port", self.http_port),
+            ("--http-host", self.http_host),
+            *(("--scheduler-name", name) for name in self.scheduler_names),
+            *(("--covers", name) for name in self.covers),
+        ]
+        given = [f"{flag}={value}" for flag, value in valued if value]
+        return [*given, "--shadow"] if self.shadow else given
+
+
+@click.command("run")
+@click.argument("services", nargs=-1, type=click.Choice(SERVICES), metavar="[SERVICE]...")
+@click.option("--kubeconfig", metavar="FILE", help="Default: as kubectl, or the pod's account.")
+@click.option("--nats", metavar="URL", default="", help="Default: a private nats-server.")
+@click.option("--config", metavar="FILE", type=Path, help="The settings.")
+@click.option(
+    "--scheduler-name",
+    "scheduler_names",
+    metavar="NAME",
+    multiple=True,
+    default=["muster"],
+    show_default=True,
+    help="Schedule the pods with this schedulerName. May be repeated.",
+)
+@click.option("--shadow", is_flag=True, help="Decide and report, but write nothing.")
+@click.option(
+    "--http-port",
+    metavar="PORT",
+    type=click.IntRange(1, 65535),
+    help="Serve the console, health and metrics here. Default: a free port for the console.",
+)
+@click.option("--http-host", metavar="ADDRESS", default=LOOPBACK, show_default=True)
+# The supervisor's words to its children: whose health to report, and where to leave a fatal error.
+@click.option("--covers", multiple=True, hidden=True)
+@click.option("--error-file", type=Path, hidden=True)
+def command(services: tuple[str, ...], error_file: Path | None, **given: Any) -> None:
+    """Run Muster's services: all of them, or those named.
+
+    The services are watcher, allocator, topology, binder, autoscaler, descheduler, suggester and
+    console.
+    """
+    flags = _Flags(**given)
+    names = tuple(dict.fromkeys(services)) or SERVICES
+    if "console" in names and not flags.http_port:
+        flags = replace(flags, http_port=free_port())
+        click.echo(f"The console will be at http://{flags.http_host}:{flags.http_port}", err=True)
+    if len(names) == 1 and flags.nats:
+        _run_here(names[0], flags, error_file)
+    else:
+        _run_as_children(names, flags)
+
+
+def _run_here(name: str, flags: _Flags, error_file: Path | None) -> None:
+    from shared.runtime import Options, run  # The supervisor starts sooner without it.
+
+    service = import_module(f"services.{name}.service").SERVICE
+    try:
+        sys.exit(run(service, Options(**vars(flags))))
+    except MusterError as error:
+        if not error_file:
+            raise
+        error_file.write_text(str(error))
+        sys.exit(os.EX_CONFIG)
+
+
+def _run_as_children(names: tuple[str, ...], flags: _Flags) -> None:
+    with tempfile.TemporaryDirectory(prefix="muster-") as scratch:
+        directory, bus = Path(scratch), None
+        if not flags.nats:
+            port = free_port()
+            bus = _private_bus(port, directory)
+            flags = replace(flags, nats=f"nats://{LOOPBACK}:{port}")
+
+        serves_http = "console" if "console" in names else names[0]
+        children = []
+        for name in names:
+            own = (
+                replace(flags, covers=names)
+                if name == serves_http
+                else replace(flags, http_port=None)
+            )
+            arguments = ["run", name, *own.arguments(), f"--error-file={directory / name}"]
+            children.append(Process(name, [*MUSTER_COMMAND, *arguments]))
+
+        if failed := supervise(children, bus):
+            raise MusterError((directory / failed.name).read_text())
+
+
+def _private_bus(port: int, directory: Path) -> Process:
+    server = installed_nats_server()
+    if not server:
+        raise MusterError("nats-server is not on the PATH: install it, or give --nats URL")
+    arguments = [str(server), "--addr", LOOPBACK, "--port", str(port)]
+    return Process("nats-server", arguments, log=directory / "nats-server.log")

@@ -1,0 +1,137 @@
+"""The two things that take a container's place: a scripted stand-in, and a local process."""
+
+import asyncio
+import math
+import os
+import signal
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+from services.sandbox.client import Manifest
+from services.sandbox.kubelet.environment import command_line, environment
+from services.sandbox.kubelet.log import Log
+from services.sandbox.kubelet.watched import (
+    EXIT_CODE,
+    LOG,
+    RUN_SECONDS,
+    STOP_SECONDS,
+    CannotRun,
+    WatchedPod,
+)
+from services.sandbox.programs import path_with
+from shared.processes import ProcessGroup
+
+_KILLED_BY = 128  # Plus the signal's number, as container runtimes report it.
+_LONGEST_LINE = 2**20
+
+
+class Container(ABC):
+    def __init__(self, pod: WatchedPod, spec: Manifest) -> None:
+        self.pod = pod
+        self.spec = spec
+        self.log = Log()
+        self.started_at = 0.0
+        self.finished_at = 0.0
+        self.exit_code: int | None = None
+        self.restarts = 0
+
+    @abstractmethod
+    async def run(self) -> int:
+        """Run until the work ends, or is stopped by the pod's deletion. Returns the exit code."""
+
+
+class StandIn(Container):
+    """Does what the pod's annotations say, and follows changes to them."""
+
+    async def run(self) -> int:
+        while True:
+            await self.pod.wait_until(self._next_step_due)
+            lines = self.pod.annotation(LOG).splitlines()
+            if self.pod.deleting or len(self.log) >= len(lines):
+                break
+            self.log.write(f"{lines[len(self.log)]}\n".encode())
+
+        if self.pod.deleting:
+            asked_at = time.time()
+            await self.pod.wait_until(lambda: asked_at + self.pod.number(STOP_SECONDS, 0))
+            return _KILLED_BY + signal.SIGTERM
+        return int(min(self.pod.number(EXIT_CODE, 0), 255))
+
+    def _next_step_due(self) -> float:
+        """When to write the next line, or else to end. Lines are spread over the run time."""
+        if self.pod.deleting:
+            return 0
+        seconds = self.pod.number(RUN_SECONDS, math.inf)
+        lines = len(self.pod.annotation(LOG).splitlines())
+        if len(self.log) >= lines:
+            return self.started_at + seconds
+        return 0 if seconds == math.inf else self.started_at + seconds * len(self.log) / lines
+
+
+class Command(Container):
+    """Runs the container's command on this machine, isolated from nothing."""
+
+    async def run(self) -> int:
+        # A pipe of our own, because asyncio would wait for background processes to close its one.
+        output, sink = os.pipe()
+        copying = asyncio.create_task(self._copy_to_log(output))
+        group = ProcessGroup()
+        with tempfile.TemporaryDirectory(dir=Path.cwd(), prefix="container-") as scratch:
+            try:
+                code = await self._wait(await self._spawn(sink, group, scratch))
+            finally:
+                os.close(sink)
+                group.kill()
+        await asyncio.wait([copying], timeout=5)  # A process that left the group may hold the pipe.
+        return code if code >= 0 else _KILLED_BY - code
+
+    async def _spawn(
+        self, sink: int, group: ProcessGroup, scratch: str
+    ) -> asyncio.subprocess.Process:
+        variables = environment(self.pod.manifest, self.spec)
+        try:
+            return await asyncio.create_subprocess_exec(
+                *command_line(self.spec, variables),
+                env={"PATH": path_with(), "HOME": scratch, "HOSTNAME": self.pod.name} | variables,
+                cwd=self.spec.get("workingDir", scratch),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                process_group=group.id,
+            )
+        except (OSError, ValueError) as error:
+            raise CannotRun(f"cannot start {self.spec['name']}: {error}") from error
+
+    async def _wait(self, process: asyncio.subprocess.Process) -> int:
+        stopping = asyncio.create_task(self._stop_on_deletion(process))
+        try:
+            return await process.wait()
+        finally:
+            stopping.cancel()
+
+    async def _stop_on_deletion(self, process: asyncio.subprocess.Process) -> None:
+        await self.pod.wait_for_deletion()
+        asked_at = time.time()
+        with suppress(ProcessLookupError):
+            process.terminate()
+            await self.pod.wait_until(
+                lambda: asked_at + self.pod.manifest["metadata"]["deletionGracePeriodSeconds"]
+            )
+            process.kill()
+
+    async def _copy_to_log(self, output: int) -> None:
+        reader = asyncio.StreamReader(_LONGEST_LINE)
+        await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(output, "rb")
+        )
+        while not reader.at_eof():
+            try:
+                self.log.write(await reader.readuntil())
+            except asyncio.LimitOverrunError as overrun:
+                self.log.write(await reader.readexactly(overrun.consumed))
+            except asyncio.IncompleteReadError as end:
+                if end.partial:
+                    self.log.write(end.partial)

@@ -1,0 +1,148 @@
+"""One pod's life on its node: start, run, reach a final phase, and go when deleted."""
+
+import asyncio
+import time
+
+from services.sandbox.client import Manifest
+from services.sandbox.kubelet.api import Api
+from services.sandbox.kubelet.containers import Command, Container, StandIn
+from services.sandbox.kubelet.watched import START_SECONDS, CannotRun, WatchedPod
+from shared.processes import LOOPBACK
+
+_RESTART_SECONDS = 1
+_START_ERROR = 128
+
+
+class PodRun:
+    def __init__(self, manifest: Manifest, api: Api, run_commands: bool) -> None:
+        self.pod = WatchedPod(manifest)
+        self._api = api
+        self._seen_at = time.time()
+
+        def container(spec: Manifest) -> Container:
+            return (Command if run_commands and "command" in spec else StandIn)(self.pod, spec)
+
+        self._init = [container(spec) for spec in manifest["spec"].get("initContainers", ())]
+        self._main = [container(spec) for spec in manifest["spec"]["containers"]]
+        self.containers = {each.spec["name"]: each for each in self._init + self._main}
+        self._task = asyncio.create_task(self._live())
+
+    def abandon(self) -> None:
+        """The pod's object is gone: kill what still runs."""
+        self._task.cancel()
+
+    async def _live(self) -> None:
+        try:
+            if self.pod.manifest["status"]["phase"] not in ("Succeeded", "Failed"):
+                await self._run_to_final_phase()
+        finally:
+            for container in self.containers.values():
+                container.log.close()
+        await self.pod.wait_for_deletion()
+        await self._api.remove(self.pod.manifest)
+
+    async def _run_to_final_phase(self) -> None:
+        cause = {}
+        try:
+            await self._run_containers()
+        except* CannotRun as errors:
+            cause = {"reason": "SandboxCannotRun", "message": str(errors.exceptions[0])}
+        for container in self._main:
+            if container.exit_code is None:
+                container.exit_code, container.finished_at = _START_ERROR, time.time()
+        succeeded = all(container.exit_code == 0 for container in self._main)
+        await self._report("Succeeded" if succeeded else "Failed", **cause)
+
+    async def _run_containers(self) -> None:
+        await self.pod.wait_until(
+            lambda: 0 if self.pod.deleting else self._seen_at + self.pod.number(START_SECONDS, 0)
+        )
+        async with asyncio.TaskGroup() as tasks:
+            sidecars = []
+            for container in self._init:
+                container.started_at = time.time()
+                if container.spec.get("restartPolicy") == "Always":
+                    sidecars.append(tasks.create_task(self._run(container)))
+                elif isinstance(container, StandIn):
+                    container.exit_code, container.finished_at = 0, time.time()
+                elif await self._run(container) != 0:
+                    break
+            else:
+                if not self.pod.deleting:
+                    await self._run_main(tasks)
+            for sidecar in sidecars:
+                sidecar.cancel()
+
+    async def _run_main(self, tasks: asyncio.TaskGroup) -> None:
+        for container in self._main:
+            container.started_at = time.time()
+        await self._report("Running")
+        await asyncio.wait([tasks.create_task(self._run(each)) for each in self._main])
+
+    async def _run(self, container: Container) -> int:
+        while self._restarts(container, code := await container.run()):
+            await asyncio.sleep(_RESTART_SECONDS)
+            container.restarts += 1
+            container.started_at = time.time()
+            await self._report("Running" if self._main[0].started_at else "Pending")
+        container.exit_code, container.finished_at = code, time.time()
+        container.log.close()
+        return code
+
+    def _restarts(self, container: Container, code: int) -> bool:
+        if self.pod.deleting or isinstance(container, StandIn):
+            return False
+        policy = container.spec.get("restartPolicy", self.pod.manifest["spec"]["restartPolicy"])
+        if code != 0:
+            return bool(policy != "Never")
+        return policy == "Always" and (container in self._main or "restartPolicy" in container.spec)
+
+    async def _report(self, phase: str, **cause: str) -> None:
+        now = _timestamp(time.time())
+        holds = {
+            "Initialized": bool(self._main[0].started_at),
+            "ContainersReady": phase == "Running",
+            "Ready": phase == "Running",
+        }
+        status = {
+            "phase": phase,
+            "startTime": self.pod.manifest["status"].get("startTime", _timestamp(self._seen_at)),
+            "hostIP": LOOPBACK,
+            "podIP": LOOPBACK,
+            "conditions": [
+                {"type": kind, "status": str(true), "lastTransitionTime": now}
+                for kind, true in holds.items()
+            ],
+            "initContainerStatuses": [_container_status(each, phase) for each in self._init],
+            "containerStatuses": [_container_status(each, phase) for each in self._main],
+        }
+        await self._api.set_status(self.pod.manifest, status | cause)
+
+
+def _container_status(container: Container, phase: str) -> Manifest:
+    code = container.exit_code
+    state: Manifest = {"waiting": {"reason": "PodInitializing"}}
+    if code is not None or phase in ("Succeeded", "Failed"):
+        state = {
+            "terminated": {
+                "exitCode": code or 0,
+                "reason": "Error" if code else "Completed",
+                "startedAt": _timestamp(container.started_at or time.time()),
+                "finishedAt": _timestamp(container.finished_at or time.time()),
+            }
+        }
+    elif container.started_at:
+        state = {"running": {"startedAt": _timestamp(container.started_at)}}
+    return {
+        "name": container.spec["name"],
+        "image": container.spec["image"],
+        "imageID": "",
+        "ready": "running" in state,
+        "started": "running" in state,
+        "restartCount": container.restarts,
+        "state": state,
+    }
+
+
+def _timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -1,0 +1,80 @@
+"""Manifests of workloads, with defaults. Further keywords go into the spec as they are."""
+
+from typing import Any
+
+from services.sandbox.client import Manifest
+from services.sandbox.nodes import GPU
+from shared.model.names import GROUP_NAME
+
+
+def pod(
+    name: str,
+    gpus: int = 1,
+    *,
+    cpu: str = "",
+    memory: str = "",
+    group: str = "",
+    labels: dict[str, str] | None = None,
+    annotations: dict[str, str] | None = None,
+    container: Manifest | None = None,
+    **spec: Any,
+) -> Manifest:
+    """A pod for Muster to schedule. `group` names its Volcano PodGroup."""
+    requests = {key: value for key, value in (("cpu", cpu), ("memory", memory)) if value}
+    resources = {"requests": requests, "limits": {GPU: str(gpus)} if gpus else {}}
+    main = {"name": "main", "image": "trainer", "resources": resources, **(container or {})}
+    annotations = {**({GROUP_NAME: group} if group else {}), **(annotations or {})}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": labels or {}, "annotations": annotations},
+        "spec": {"schedulerName": "muster", "restartPolicy": "Never", "containers": [main], **spec},
+    }
+
+
+def pod_group(
+    name: str, min_member: int, *, annotations: dict[str, str] | None = None, **spec: Any
+) -> Manifest:
+    return {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "annotations": annotations or {}},
+        "spec": {"minMember": min_member, **spec},
+    }
+
+
+def queue(name: str, *, annotations: dict[str, str] | None = None, **spec: Any) -> Manifest:
+    return {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "Queue",
+        "metadata": {"name": name, "annotations": annotations or {}},
+        "spec": {"weight": 1, **spec},
+    }
+
+
+def template(name: str, like: Manifest | None = None) -> Manifest:
+    """A pod template with the label `app: name`, made from a pod."""
+    like = like or pod(name)
+    metadata = {
+        "labels": {"app": name, **like["metadata"]["labels"]},
+        "annotations": like["metadata"]["annotations"],
+    }
+    return {"metadata": metadata, "spec": like["spec"]}
+
+
+def job(
+    name: str,
+    parallelism: int,
+    like: Manifest | None = None,
+    *,
+    indexed: bool = False,
+    annotations: dict[str, str] | None = None,
+    **spec: Any,
+) -> Manifest:
+    mode = {"completionMode": "Indexed", "completions": parallelism} if indexed else {}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "annotations": annotations or {}},
+        "spec": {"parallelism": parallelism, "template": template(name, like), **mode, **spec},
+    }

@@ -1,0 +1,54 @@
+"""`muster run` as a process beside a sandbox."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import urllib3
+import yaml
+
+from services.sandbox.client import Manifest
+from services.sandbox.programs import path_with, program
+from services.sandbox.servers import Server
+from shared.processes import LOOPBACK, MUSTER_COMMAND, free_port
+
+
+class Muster(Server):
+    """Runs the named services, or all of them. Without `nats` it runs a bus of its own."""
+
+    def __init__(
+        self,
+        kubeconfig: Path,
+        directory: Path,
+        services: Sequence[str] = (),
+        *,
+        nats: str = "",
+        settings: Manifest | None = None,
+        flags: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        port: int | None = None,
+    ) -> None:
+        port = port or free_port()
+        self.url = f"http://{LOOPBACK}:{port}"
+        self.nats_url = nats
+        directory = Path(tempfile.mkdtemp(dir=directory, prefix="muster-"))
+        command = [*MUSTER_COMMAND, "run", *services, *flags]
+        command += [f"--kubeconfig={kubeconfig}", f"--http-port={port}"]
+        if nats:
+            command.append(f"--nats={nats}")
+        if settings:
+            config = directory / "settings.yaml"
+            config.write_text(yaml.safe_dump(settings))
+            command.append(f"--config={config}")
+        variables = {**os.environ, "PATH": path_with(program("nats-server").parent), **(env or {})}
+        super().__init__("-".join(["muster", *services]), command, directory, self.ready, variables)
+
+    def ready(self) -> bool:
+        try:
+            return self.get("/readyz").status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    def get(self, path: str) -> urllib3.BaseHTTPResponse:
+        return urllib3.request("GET", f"{self.url}{path}", retries=False, timeout=30)

@@ -1,0 +1,40 @@
+"""Simulated GPU nodes, in racks under spines."""
+
+from services.sandbox.client import Manifest
+from shared.processes import LOOPBACK
+
+GPU = "nvidia.com/gpu"
+SPINE_LABEL = "muster.dev/spine"
+RACK_LABEL = "muster.dev/rack"
+
+# The settings from which Muster builds the network tree of these nodes.
+TOPOLOGY_SETTINGS: Manifest = {"topology": {"levels": [SPINE_LABEL, RACK_LABEL]}}
+
+
+def node(name: str, resources: dict[str, str], labels: dict[str, str]) -> Manifest:
+    """A node that is ready as soon as it is created, and whose kubelet is the stand-in."""
+    well_known = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": well_known | labels},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    }
+
+
+def gpu_nodes(
+    count: int, *, gpus: int = 8, nodes_per_rack: int = 4, racks_per_spine: int = 2
+) -> list[Manifest]:
+    resources = {"cpu": "96", "memory": "1024Gi", "pods": "110", GPU: str(gpus)}
+    digits = len(str(count - 1))
+    nodes = []
+    for index in range(count):
+        rack = index // nodes_per_rack
+        labels = {RACK_LABEL: f"rack-{rack}", SPINE_LABEL: f"spine-{rack // racks_per_spine}"}
+        nodes.append(node(f"node-{index:0{digits}}", resources, labels))
+    return nodes

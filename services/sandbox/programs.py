@@ -1,0 +1,116 @@
+"""Finds the programs that the sandbox runs, and fetches them on first use."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+from rich.console import Console
+
+from shared.errors import MusterError
+from shared.processes import installed_nats_server
+
+_KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
+
+# Program -> its folder in the cache, and the conda-forge packages that fill that folder.
+_CONDA_FORGE: dict[str, tuple[str, tuple[str, ...]]] = {
+    "etcd": ("kubernetes-1.34", _KUBERNETES),
+    "etcdctl": ("kubernetes-1.34", _KUBERNETES),
+    "kube-apiserver": ("kubernetes-1.34", _KUBERNETES),
+    "kube-controller-manager": ("kubernetes-1.34", _KUBERNETES),
+    "kube-scheduler": ("kubernetes-1.34", _KUBERNETES),
+    "kubectl": ("kubernetes-1.34", _KUBERNETES),
+    "helm": ("helm-4", ("kubernetes-helm 4.*",)),
+    "docker-compose": ("docker-compose", ("docker-compose",)),
+    "jaeger-all-in-one": ("jaeger-1", ("jaeger-all-in-one 1.*",)),
+}
+
+_console = Console(stderr=True)
+
+
+def cache_directory() -> Path:
+    return platformdirs.user_cache_path("muster")
+
+
+def program(name: str) -> Path:
+    """The path of a program, which is fetched into the user's cache if it is not there."""
+    if name == "nats-server":
+        return installed_nats_server() or _cached("nats-server", (), name)
+    folder, packages = _CONDA_FORGE[name]
+    return _cached(folder, packages, name)
+
+
+def _cached(folder: str, packages: tuple[str, ...], name: str) -> Path:
+    prefix = cache_directory() / folder
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / f"{folder}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
+                _console.print(f"Fetching {folder} into {prefix}", markup=False)
+                if packages:
+                    _fetch_from_conda_forge(packages, prefix)
+                else:
+                    _fetch_nats_server(prefix)
+                complete.touch()
+    return prefix / "bin" / name
+
+
+def _fetch_from_conda_forge(packages: tuple[str, ...], prefix: Path) -> None:
+    import rattler  # Large, and needed on first use only.
+
+    async def fetch() -> None:
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+        await rattler.install(records, prefix, cache_dir=prefix.parent / "packages")
+
+    try:
+        asyncio.run(fetch())
+    except Exception as error:  # rattler's errors have no common base class.
+        cause = " ".join(str(error).split())
+        raise MusterError(f"cannot fetch {packages[0]} from conda-forge: {cause}") from error
+
+
+def _fetch_nats_server(prefix: Path) -> None:
+    """Unpack Debian's package, since conda-forge has none. This needs no root."""
+    advice = "install nats-server on the PATH, for example with `brew install nats-server`"
+    if not shutil.which("apt-get"):
+        raise MusterError(f"nats-server is missing: {advice}")
+    with tempfile.TemporaryDirectory() as scratch, _console.status("nats-server"):
+        work = Path(scratch)
+        try:
+            _download_debian_package("nats-server", work)
+            _run(["dpkg", "-x", str(next(work.glob("*.deb"))), "unpacked"], work)
+        except subprocess.CalledProcessError as error:
+            cause = error.stderr.strip().rpartition("\n")[2]
+            raise MusterError(f"cannot fetch nats-server ({cause}): {advice}") from error
+        (prefix / "bin").mkdir(parents=True)
+        shutil.move(next(work.glob("unpacked/usr/*bin/nats-server")), prefix / "bin")
+
+
+def _download_debian_package(name: str, work: Path) -> None:
+    try:
+        _run(["apt-get", "download", name], work)
+    except subprocess.CalledProcessError:
+        # The machine's package lists are missing or stale, and only root may update those.
+        (work / "lists" / "partial").mkdir(parents=True)
+        apt = ["apt-get", "-o", f"Dir::State::Lists={work}/lists", "-o", f"Dir::Cache={work}"]
+        _run([*apt, "update"], work)
+        _run([*apt, "download", name], work)
+
+
+def _run(command: list[str], directory: Path) -> None:
+    subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True)
+
+
+def path_with(*directories: Path) -> str:
+    """The PATH, led by `directories` and by the folder of this Python and its `muster`."""
+    first = [*directories, Path(sys.executable).parent]
+    return os.pathsep.join([*map(str, first), os.environ.get("PATH", os.defpath)])

@@ -1,0 +1,147 @@
+"""Child processes that cannot outlive their parent, and free ports for them to listen on."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+LOOPBACK = "127.0.0.1"
+
+# -P keeps the working directory's own `services` or `shared` from being imported.
+MUSTER_COMMAND = (sys.executable, "-P", "-m", "services.cli")
+
+_ports_given: set[int] = set()
+
+
+def free_port() -> int:
+    """A free loopback port, never the same twice: its owner may be slow to bind, or restarting."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            port: int = probe.getsockname()[1]
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def installed_nats_server() -> Path | None:
+    """The machine's own nats-server. Debian puts it in /usr/sbin, which is not on every PATH."""
+    found = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+    return Path(found) if found else None
+
+
+class ProcessGroup:
+    """A process group whose members are killed when this process ends, even by SIGKILL.
+
+    Its leader is a shell that waits for the end of a pipe which only this process holds open.
+    """
+
+    def __init__(self) -> None:
+        self._leader = subprocess.Popen(
+            ["/bin/sh", "-c", "trap '' HUP; read _; kill -KILL 0"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        self.id = self._leader.pid
+
+    def kill(self) -> None:
+        if self._leader.returncode is None:
+            self._leader.communicate()
+
+
+class Process:
+    """A program that can be started, stopped and started again with the same arguments.
+
+    Its output is appended to `log`, or goes to this process's own where there is none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        log: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.command = list(command)
+        self.log = log
+        self._env = env
+        self._cwd = cwd
+        self._child: subprocess.Popen[bytes] | None = None
+        self._group: ProcessGroup | None = None
+
+    @property
+    def pid(self) -> int:
+        assert self._child, f"{self.name} was never started"
+        return self._child.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll() if self._child else None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    def start(self) -> None:
+        """Start the program afresh, ending whatever is left of an earlier run."""
+        self.kill()
+        self._group = ProcessGroup()
+        with ExitStack() as stack:
+            output = stack.enter_context(self.log.open("ab")) if self.log else None
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=self._env,
+                cwd=self._cwd,
+                process_group=self._group.id,
+            )
+
+    def send(self, number: signal.Signals) -> None:
+        if self._child:
+            self._child.send_signal(number)
+
+    def pause(self) -> None:
+        self.send(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self.send(signal.SIGCONT)
+
+    def wait(self, timeout: float) -> int | None:
+        """The exit code, or None if the program still runs after `timeout` seconds."""
+        if self._child:
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(timeout)
+        return self.exit_code
+
+    def stop(self, grace: float = 15) -> None:
+        """Ask the program to end, and kill it if it has not after `grace` seconds."""
+        self.send(signal.SIGTERM)
+        self.resume()
+        self.wait(grace)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._group:
+            self._group.kill()
+        if self._child:
+            self._child.kill()
+            self._child.wait()
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace") if self.log and self.log.exists() else ""

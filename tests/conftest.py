@@ -1,0 +1,115 @@
+"""Fixtures for the tests that need a real bus, a real control plane or a running Muster."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+from services.sandbox.control_plane import ControlPlane
+from services.sandbox.muster import Muster
+from services.sandbox.servers import NatsServer
+from tests.support.cluster import BUILT_IN_KINDS, Kube, wipe
+
+_namespaces = (f"test-{number}" for number in itertools.count())
+_LOGS = pytest.StashKey[list]()
+
+
+def pytest_collection_modifyitems(items):
+    # The shared Muster is stopped for any other test on the cluster, so its tests go together.
+    items.sort(key=lambda item: "muster" in item.fixturenames)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for process, start in item.stash.get(_LOGS, []):
+            report.sections.append((f"Log of {process.name}", process.output()[start:][-20_000:]))
+    return report
+
+
+@pytest.fixture
+def show_log(request):
+    """Call it with a process, to see what that logs from now on if the test fails."""
+    logs = request.node.stash.setdefault(_LOGS, [])
+    return lambda process: logs.append((process, len(process.output())))
+
+
+@pytest.fixture(scope="session")
+def reference_dir():
+    if not os.environ.get("MUSTER_REFERENCE_DIR"):
+        pytest.skip("MUSTER_REFERENCE_DIR is not set")
+    return Path(os.environ["MUSTER_REFERENCE_DIR"])
+
+
+@pytest.fixture
+def nats(tmp_path):
+    """A NATS server of this test's own, which it may kill and start again."""
+    server = NatsServer(tmp_path)
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    from shared.resources import all_crds
+
+    with ControlPlane(all_crds(), run_commands=True) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def _shared_muster(control_plane):
+    """Started by the first test that asks for `muster`."""
+    bus = NatsServer(control_plane.directory)
+    bus.start()
+    services = os.environ.get("MUSTER_TEST_SERVICES", "").split()
+    process = Muster(control_plane.kubeconfig, control_plane.directory, services, nats=bus.url)
+    yield process
+    process.kill()
+    bus.kill()
+
+
+@pytest.fixture
+def kube(request, control_plane, _shared_muster):
+    """A client in a fresh namespace of a cluster that has no nodes and no workloads."""
+    if "muster" not in request.fixturenames:
+        _shared_muster.stop()
+    client = Kube(control_plane.kubeconfig, next(_namespaces))
+    client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": client.namespace}})
+    yield client
+    custom = [crd["metadata"]["name"] for crd in client.list("customresourcedefinitions")]
+    leases = [] if _shared_muster.running else ["leases"]
+    wipe(client, [*filter(client.serves, custom), *BUILT_IN_KINDS, *leases])
+
+
+@pytest.fixture
+def muster(kube, _shared_muster, show_log):
+    """`muster run` with every service and the default settings, shared between tests."""
+    show_log(_shared_muster)
+    if not _shared_muster.running:
+        _shared_muster.start(wait=False)
+    _shared_muster.wait_ready()
+    return _shared_muster
+
+
+@pytest.fixture
+def start_muster(control_plane, kube, nats, tmp_path, show_log):
+    """Starts `muster run` for the named services, on the test's own `nats`.
+
+    One service runs in the process that is returned; several run under its supervisor.
+    """
+    started = []
+
+    def start(*services, wait=True, kubeconfig=control_plane.kubeconfig, **options):
+        process = Muster(kubeconfig, tmp_path, services, **{"nats": nats.url, **options})
+        started.append(process)
+        show_log(process)
+        process.start(wait=wait)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
