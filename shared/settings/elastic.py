@@ -1,8 +1,13 @@
 """Settings of the autoscaler."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from shared.settings.section import Section, WorkloadKind
 
 
 class ElasticSettings(Section, frozen=True, kw_only=True):
-    kinds: tuple[WorkloadKind, ...] = ()  # beyond the built-in ones
-    max_load: float = 1.0
+    kinds: tuple[WorkloadKind, ...] = ()  # with a scale subresource, beyond the built-in ones
+    # The part of each resource that may be in use while an elastic job is above its minimum.
+    max_load: Annotated[float, Meta(gt=0, le=1)] = 1.0
