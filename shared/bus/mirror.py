@@ -151,12 +151,12 @@ class Mirror:
         self._numbers[kind] = batch.number
         if self._awaited.get(kind) == batch.number:
             del self._awaited[kind]
-        for key in batch.removed:
-            self.trace = batch.traces.get(key, "")
-            self._remove(kind, table, key)
         for key, record in self.decode(kind, batch.changed).items():
             self.trace = batch.traces.get(key, "")
             self._put(kind, table, key, record)
+        for key in batch.removed:
+            self.trace = batch.traces.get(key, "")
+            self._remove(kind, table, key)
         self.trace = ""
 
     def _put(self, kind: Kind, table: dict[str, Record], key: str, new: Record) -> None:

@@ -70,7 +70,7 @@ class Watch:
         """Versions are decimal numbers without leading zeros."""
         return (len(self._version), self._version) >= (len(version), version)
 
-    async def follow(self) -> AsyncGenerator[list[WatchEvent], None]:
+    async def follow(self, seconds: int) -> AsyncGenerator[list[WatchEvent], None]:
         """Events as they arrive, after an empty list, until the server ends this request.
 
         Raises KubeError, with status 410 if the version is too old to resume from.
@@ -79,9 +79,9 @@ class Watch:
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
-        overdue = asyncio.get_running_loop().time() + WATCH_SECONDS + SILENCE_GRACE
+        overdue = asyncio.get_running_loop().time() + seconds + SILENCE_GRACE
         async with aclosing(self._transport.lines(self._path, query, LONGEST_EVENT)) as stream:
             while (lines := await _next_before(overdue, stream)) is not None:
                 events = [_decoded(_EVENT, line) for line in lines]

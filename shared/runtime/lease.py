@@ -2,13 +2,11 @@
 
 A Lease does not fence, so the times are arranged for that. Counting from the last renewal, the
 holder sends no write after LEAD_SECONDS, another replica may take the Lease after LEASE_SECONDS,
-and it starts to act after LEAD_SECONDS + WRITE_TIMEOUT.
+and it starts to act after LEAD_SECONDS + WRITE_TIMEOUT. A holder that is known to have died sends
+nothing more, so then only WRITE_TIMEOUT remains.
 """
 
 import asyncio
-import os
-import secrets
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +18,7 @@ import structlog
 
 from shared.kube import Conflict, Forbidden, KubeError, NotFound, Resource
 from shared.kube.transport import WRITE_TIMEOUT, Transport
+from shared.runtime.identity import is_known_dead, shares_our_clock
 
 LEASE_SECONDS = 10
 LEAD_SECONDS = 8.0
@@ -45,10 +44,6 @@ class _Object(msgspec.Struct, frozen=True, rename="camel"):
     spec: _Spec = _Spec()
     api_version: str = LEASES.api_version
     kind: str = "Lease"
-
-
-def replica_name() -> str:
-    return f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
 
 
 class Lease:
@@ -114,7 +109,8 @@ class Lease:
         self._deadline = 0.0
 
     def _is_free(self, lease: _Object | None) -> bool:
-        if lease is None or lease.spec.holder_identity in (None, "", self._replica):
+        holder = lease and lease.spec.holder_identity
+        if not holder or holder == self._replica or is_known_dead(holder):
             return True
         return time.monotonic() - self._renewed_at >= LEASE_SECONDS
 
@@ -123,7 +119,10 @@ class Lease:
         # A Lease that was deleted under its holder was not released either.
         unreleased = bool(self._seen and self._seen.spec.holder_identity)
         if unreleased:
-            self.quiet_at = self._renewed_at + LEAD_SECONDS + WRITE_TIMEOUT
+            last_write_at = self._renewed_at + LEAD_SECONDS
+            if is_known_dead(old.holder_identity or ""):
+                last_write_at = min(last_write_at, time.monotonic())
+            self.quiet_at = last_write_at + WRITE_TIMEOUT
         if old.holder_identity == self._replica:
             self.quiet_at = self._transport.unanswered_write_lands_by
         spec = _Spec(self._replica, LEASE_SECONDS, _now(), _now(), old.lease_transitions + 1)
@@ -168,8 +167,7 @@ class Lease:
 
 def _known_age(spec: _Spec) -> float:
     """Another host's clock says nothing; this host's spares a restarted process some waiting."""
-    host = (spec.holder_identity or "").rsplit("_", 2)[0]
-    if host != socket.gethostname() or not spec.renew_time:
+    if not spec.renew_time or not shares_our_clock(spec.holder_identity or ""):
         return 0.0
     return max(0.0, time.time() - datetime.fromisoformat(spec.renew_time).timestamp())
 

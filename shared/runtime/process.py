@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import sys
 from contextlib import AsyncExitStack
 from importlib.metadata import version
 
@@ -25,9 +24,6 @@ from shared.settings import load_settings
 from shared.telemetry.logs import configure_logs
 from shared.telemetry.tracing import tracing
 
-EXIT_CRASH = 1
-EXIT_FATAL = 78  # sysexits.h's EX_CONFIG: starting again would not help.
-
 FIRST_CONTACT_SECONDS = 2.0
 # Records are not tracked by the collector, so its default of 700 would only waste time.
 ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
@@ -39,7 +35,10 @@ log = structlog.get_logger()
 
 
 def run(service: Service, options: Options) -> int:
-    """Serve until SIGTERM or SIGINT, and return the exit code."""
+    """Serve until SIGTERM or SIGINT, and return the exit code.
+
+    Raises MusterError for what starting again would not mend.
+    """
     try:
         configure_logs(service.name)
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -47,12 +46,13 @@ def run(service: Service, options: Options) -> int:
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         with tracing(service.name):
             uvloop.run(_until_signalled(service, options))
-    except (MusterError, Forbidden) as error:
-        sys.stderr.write(f"Error: {error}\n")
-        return EXIT_FATAL
+    except MusterError:
+        raise
+    except Forbidden as error:
+        raise MusterError(f"the {service.name} lacks a permission: {error}") from error
     except Exception:
         log.exception("crashed")
-        return EXIT_CRASH
+        return 1
     return 0
 
 
@@ -81,6 +81,8 @@ async def serve(service: Service, options: Options, stop: asyncio.Event) -> None
                 await stack.enter_async_context(serving_http(service.name, ctx, options))
             await stack.enter_async_context(ctx.view.following())
             ctx.spawn(_fail_once_closed(ctx.bus))
+            if service.warm_up:
+                await service.warm_up(ctx)
             await replica.run(ctx)
 
     async with Tasks(fail) as process:

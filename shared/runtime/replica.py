@@ -14,7 +14,8 @@ from shared.kube import WriteRefused
 from shared.kube.transport import WRITE_TIMEOUT
 from shared.messages.health import Health, HealthRequest, health_of
 from shared.messages.state import REFRESH, RefreshRequest
-from shared.runtime.lease import Lease, replica_name
+from shared.runtime.identity import replica_name
+from shared.runtime.lease import Lease
 from shared.runtime.service import Context, Service
 from shared.runtime.tasks import Tasks
 
@@ -71,7 +72,7 @@ class Replica:
                 log.warning("giving way", cause="lost the Lease" if kept.done() else "lost NATS")
 
     async def _succeed(self, ctx: Context, lease: Lease) -> None:
-        if ctx.took_over:
+        if ctx.took_over and self._service.writes:
             log.info("waiting out the last leader's writes")
             await asyncio.sleep(lease.quiet_at - time.monotonic())
             await _read_afresh(ctx)

@@ -79,5 +79,9 @@ class Service:
     leads: bool
     # Called afresh for each term, with the view in step. It may return and leave its handlers.
     serve: Step
+    # False for a service that changes nothing in Kubernetes, and so leaves no writes to wait out.
+    writes: bool = True
     # Called once on every replica, before HTTP is served and before the view is in step.
     prepare: Step | None = None
+    # Called once on every replica, while HTTP is served and before the Lease is sought.
+    warm_up: Step | None = None

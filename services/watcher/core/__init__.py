@@ -1,0 +1,1 @@
+"""What the watcher knows and when it tells, without any I/O."""

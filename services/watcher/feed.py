@@ -1,0 +1,161 @@
+"""Keeps one resource listed and watched, through whatever happens to the API server."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+import structlog
+from msgspec import Raw
+from prometheus_client import Counter
+
+from services.watcher.core.ledger import Source
+from services.watcher.intake import Intake
+from shared.kube import Forbidden, KubeError, NotFound
+from shared.kube.watch import PAGE_SIZE, WATCH_SECONDS, Watch, latest_version, pages
+from shared.runtime import Context
+
+BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "scheduling.k8s.io", "storage.k8s.io")
+LOOK_AGAIN_SECONDS = 2.0
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 2.0
+# The server sends a bookmark about two seconds before a watch ends.
+BOOKMARK_WATCH_SECONDS = 3
+# 410: history was compacted. 504: the server's own history is older, as after a restore.
+CANNOT_RESUME = (404, 410, 504)
+
+LISTS = Counter("muster_watch_lists", "Complete lists of a resource.", ["kind"])
+
+log = structlog.get_logger()
+
+
+class Feed:
+    def __init__(
+        self, ctx: Context, source: Source, intake: Intake, on_health: Callable[[], None]
+    ) -> None:
+        self.source = source
+        self._ctx = ctx
+        self._intake = intake
+        self._on_health = on_health
+        self._optional = source.api_version.rpartition("/")[0] not in BUILT_IN_GROUPS
+        self._path = ""  # empty while the API server does not serve the resource
+        self._watch: Watch | None = None
+        self._fresh_at = float("-inf")
+        self._complaint = ""
+        self._catching_up = asyncio.Lock()
+        # Listed and watched, or known to be absent.
+        self.healthy = asyncio.Event()
+        # Has been healthy, or is optional and fails: that must not hold up the other kinds.
+        self.settled = asyncio.Event()
+        self._task = ctx.spawn(self._run())
+
+    async def catch_up(self) -> None:
+        """On return the ledger has every write made before the call, or the feed is unhealthy."""
+        asked_at = time.monotonic()
+        async with self._catching_up:
+            if self._fresh_at >= asked_at:
+                return
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            fresh = False
+            try:
+                if not await self._reach_latest_version():
+                    await self._list()
+                fresh = True
+            except KubeError as error:
+                self._complain(error)
+            finally:
+                if not fresh:
+                    self._watch = None
+                    self._set_healthy(False)
+                self._task = self._ctx.spawn(self._run())
+
+    async def _run(self) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            started = time.monotonic()
+            try:
+                await self._list_and_watch()
+            except KubeError as error:
+                if isinstance(error, Forbidden) and not self.settled.is_set():
+                    raise
+                if error.status in CANNOT_RESUME:
+                    self._watch = None
+                self._complain(error)
+                self._set_healthy(False)
+                if self._optional:
+                    self.settled.set()
+            else:
+                pause = FIRST_PAUSE
+            # A server that ends or refuses every watch at once must not be flooded.
+            await asyncio.sleep(started + pause * random.uniform(0.5, 1) - time.monotonic())
+            pause = min(pause * 2, LONGEST_PAUSE)
+
+    async def _list_and_watch(self) -> None:
+        if not self._watch:
+            await self._list()
+        if self._watch:
+            await self._follow(self._watch, WATCH_SECONDS)
+        else:
+            self._set_healthy(True)
+            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+
+    async def _list(self) -> None:
+        started, kube, source = time.monotonic(), self._ctx.kube, self.source
+        listed: dict[str, Raw] = {}
+        try:
+            if not self._path:
+                self._path = (await kube.resource(source.api_version, source.object_kind)).path()
+            async for page in pages(kube.transport, self._path, {}):
+                listed.update(self._intake.encode_all(source, page.items or ()))
+            self._watch = Watch(kube.transport, self._path, page.metadata.resource_version)
+            LISTS.labels(source.kind.value).inc()
+        except NotFound:
+            if not self._optional:
+                raise
+            self._path, self._watch = "", None
+        self._intake.replace(source, listed)
+        self._fresh_at = started
+
+    async def _follow(self, watch: Watch, seconds: int, until_version: str = "") -> None:
+        async with aclosing(watch.follow(seconds)) as stream:
+            async for events in stream:
+                self._intake.take(self.source, events)
+                self._set_healthy(True)
+                if until_version and watch.has_reached(until_version):
+                    return
+
+    async def _reach_latest_version(self) -> bool:
+        """Spares a large resource its list, where an event or a bookmark proves it up to date."""
+        if not self._watch or self._intake.ledger.count(self.source) <= PAGE_SIZE:
+            return False
+        started = time.monotonic()
+        version = await latest_version(self._ctx.kube.transport, self._path)
+        if not self._watch.has_reached(version):
+            await self._follow(self._watch, BOOKMARK_WATCH_SECONDS, version)
+        if reached := self._watch.has_reached(version):
+            self._fresh_at = started
+        return reached
+
+    def _set_healthy(self, healthy: bool) -> None:
+        if healthy == self.healthy.is_set():
+            return
+        if healthy:
+            self.healthy.set()
+            self.settled.set()
+            if self._complaint:
+                log.info("watching again", resource=self._name)
+            self._complaint = ""
+        else:
+            self.healthy.clear()
+        self._on_health()
+
+    def _complain(self, error: KubeError) -> None:
+        if not self._complaint or (error.status and str(error) != self._complaint):
+            log.warning("cannot watch", resource=self._name, cause=str(error))
+        self._complaint = str(error)
+
+    @property
+    def _name(self) -> str:
+        return f"{self.source.api_version} {self.source.object_kind}"
