@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent, and free ports for them to listen on."""
 
+import secrets
 import shutil
 import signal
 import socket
@@ -14,18 +15,28 @@ LOOPBACK = "127.0.0.1"
 # -P keeps the working directory's own `services` or `shared` from being imported.
 MUSTER_COMMAND = (sys.executable, "-P", "-m", "services.cli")
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# Below the range of outgoing connections, any of which could take a port whose owner is restarting.
+_PORTS = range(17000, 30000)
 _ports_given: set[int] = set()
 
 
 def free_port() -> int:
     """A free loopback port, never the same twice: its owner may be slow to bind, or restarting."""
     while True:
-        with socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            port: int = probe.getsockname()[1]
-        if port not in _ports_given:
+        port = secrets.choice(_PORTS)  # Not `random`: processes with one seed would collide.
+        if port not in _ports_given and is_free(port):
             _ports_given.add(port)
             return port
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def is_listening(port: int) -> bool:
@@ -33,9 +44,9 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def installed_nats_server() -> Path | None:
-    """The machine's own nats-server. Debian puts it in /usr/sbin, which is not on every PATH."""
-    found = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+def installed(name: str) -> Path | None:
+    """The machine's own program. Debian puts servers in /usr/sbin, which is not on every PATH."""
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     return Path(found) if found else None
 
 
@@ -145,3 +156,6 @@ class Process:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace") if self.log and self.log.exists() else ""
+
+    def last_words(self) -> str:
+        return self.output().strip().rpartition("\n")[2] or f"exit code {self.exit_code}"

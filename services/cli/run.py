@@ -3,16 +3,18 @@
 import os
 import sys
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass, replace
+from http.client import HTTPConnection, HTTPException
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from services.cli.supervisor import supervise
 from shared.errors import MusterError
-from shared.processes import LOOPBACK, MUSTER_COMMAND, Process, free_port, installed_nats_server
+from shared.processes import LOOPBACK, MUSTER_COMMAND, Process, free_port, installed
 
 SERVICES = (
     "watcher",
@@ -38,6 +40,11 @@ class _Flags:
     http_port: int | None
     http_host: str
     covers: tuple[str, ...]
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.http_host}]" if ":" in self.http_host else self.http_host
+        return f"http://{host}:{self.http_port}"
 
     def arguments(self) -> list[str]:
         valued = [
@@ -72,9 +79,15 @@ class _Flags:
     "--http-port",
     metavar="PORT",
     type=click.IntRange(1, 65535),
-    help="Serve the console, health and metrics here. Default: a free port for the console.",
+    help="Serve the console, health and metrics here. Default: a free port.",
 )
-@click.option("--http-host", metavar="ADDRESS", default=LOOPBACK, show_default=True)
+@click.option(
+    "--http-host",
+    metavar="ADDRESS",
+    default=LOOPBACK,
+    show_default=True,
+    help="The address of that port.",
+)
 # The supervisor's words to its children: whose health to report, and where to leave a fatal error.
 @click.option("--covers", multiple=True, hidden=True)
 @click.option("--error-file", type=Path, hidden=True)
@@ -86,29 +99,33 @@ def command(services: tuple[str, ...], error_file: Path | None, **given: Any) ->
     """
     flags = _Flags(**given)
     names = tuple(dict.fromkeys(services)) or SERVICES
-    if "console" in names and not flags.http_port:
-        flags = replace(flags, http_port=free_port())
-        click.echo(f"The console will be at http://{flags.http_host}:{flags.http_port}", err=True)
-    if len(names) == 1 and flags.nats:
-        _run_here(names[0], flags, error_file)
-    else:
-        _run_as_children(names, flags)
-
-
-def _run_here(name: str, flags: _Flags, error_file: Path | None) -> None:
-    from shared.runtime import Options, run  # The supervisor starts sooner without it.
-
-    service = import_module(f"services.{name}.service").SERVICE
     try:
-        sys.exit(run(service, Options(**vars(flags))))
+        if len(names) == 1 and flags.nats:
+            _run_here(names[0], flags)
+        else:
+            _run_as_children(names, flags)
     except MusterError as error:
-        if not error_file:
-            raise
-        error_file.write_text(str(error))
+        if error_file:
+            error_file.write_text(str(error))
+        else:
+            click.echo(f"Error: {error}", err=True)
         sys.exit(os.EX_CONFIG)
 
 
+def _run_here(name: str, flags: _Flags) -> NoReturn:
+    # Muster's arrays are small: a pool of threads for them costs more to start than it ever saves.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from shared.runtime import Options, run  # The supervisor starts sooner without it.
+
+    if name == "console" and not flags.http_port:
+        flags = replace(flags, http_port=free_port())
+        click.echo(f"The console will be at {flags.url}", err=True)
+    service = import_module(f"services.{name}.service").SERVICE
+    sys.exit(run(service, Options(**vars(flags))))
+
+
 def _run_as_children(names: tuple[str, ...], flags: _Flags) -> None:
+    flags = replace(flags, http_port=flags.http_port or free_port(), covers=names)
     with tempfile.TemporaryDirectory(prefix="muster-") as scratch:
         directory, bus = Path(scratch), None
         if not flags.nats:
@@ -117,22 +134,31 @@ def _run_as_children(names: tuple[str, ...], flags: _Flags) -> None:
             flags = replace(flags, nats=f"nats://{LOOPBACK}:{port}")
 
         serves_http = "console" if "console" in names else names[0]
-        children = []
-        for name in names:
-            own = (
-                replace(flags, covers=names)
-                if name == serves_http
-                else replace(flags, http_port=None)
-            )
-            arguments = ["run", name, *own.arguments(), f"--error-file={directory / name}"]
-            children.append(Process(name, [*MUSTER_COMMAND, *arguments]))
-
-        if failed := supervise(children, bus):
+        silent = replace(flags, http_port=None, covers=())
+        children = [
+            _service(name, flags if name == serves_http else silent, directory) for name in names
+        ]
+        greeting = f"Muster is ready at {flags.url}"
+        if failed := supervise(children, bus, lambda: _is_ready(flags), greeting):
             raise MusterError((directory / failed.name).read_text())
 
 
+def _service(name: str, flags: _Flags, directory: Path) -> Process:
+    arguments = ["run", name, *flags.arguments(), f"--error-file={directory / name}"]
+    return Process(name, [*MUSTER_COMMAND, *arguments])
+
+
+def _is_ready(flags: _Flags) -> bool:
+    try:
+        with closing(HTTPConnection(flags.http_host, flags.http_port, timeout=1)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
 def _private_bus(port: int, directory: Path) -> Process:
-    server = installed_nats_server()
+    server = installed("nats-server")
     if not server:
         raise MusterError("nats-server is not on the PATH: install it, or give --nats URL")
     arguments = [str(server), "--addr", LOOPBACK, "--port", str(port)]

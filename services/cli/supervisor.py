@@ -3,67 +3,69 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import click
 
-from shared.processes import Process
+from shared.processes import STOP_SIGNALS, Process
 
+_CHECK_SECONDS = 0.2
 _LONGEST_PAUSE = 5.0
 _HEALTHY_AFTER = 10.0
 _GRACE = 15.0
 
 
-@dataclass
 class _Child:
-    process: Process
-    started_at: float = 0.0
-    restart_at: float | None = None
-    pause: float = 0.0
-    restarted: bool = False
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self._started_at = 0.0
+        self._restart_at: float | None = None
+        self._pause = 0.0
 
     def start(self) -> None:
         self.process.start()
-        self.started_at, self.restart_at = time.monotonic(), None
+        self._started_at, self._restart_at = time.monotonic(), None
 
     def restart_when_due(self) -> None:
         """A child that has ended is started again at once, but ever later if it keeps ending."""
         now = time.monotonic()
-        if self.restart_at is None:
-            if now - self.started_at > _HEALTHY_AFTER:
-                self.pause = 0.0
-            self.restart_at = now + self.pause
-            self.pause = min(self.pause * 2 + 0.25, _LONGEST_PAUSE)
+        if self._restart_at is None:
+            if now - self._started_at > _HEALTHY_AFTER:
+                self._pause = 0.0
+            self._restart_at = now + self._pause
+            self._pause = min(self._pause * 2 + 0.25, _LONGEST_PAUSE)
             name, code = self.process.name, self.process.exit_code
             click.echo(f"{name} ended with code {code}; starting it again", err=True)
-        if now >= self.restart_at:
-            self.restarted = True
+        if now >= self._restart_at:
             self.start()
 
 
-def supervise(services: Sequence[Process], bus: Process | None) -> Process | None:
-    """Run until SIGINT or SIGTERM. Returns the service that found its configuration wrong, if any.
+def supervise(
+    services: Sequence[Process], bus: Process | None, ready: Callable[[], bool], greeting: str
+) -> Process | None:
+    """Run until a signal asks to stop. Returns the service that found its set-up wrong, if any.
 
-    That counts only on a service's first run. Later, the cause may well pass: the API server may
-    be restarting too.
+    That counts only until all have been ready. After that the set-up is known to be right, and the
+    cause may well pass: the API server may be restarting too.
     """
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
 
     children = [_Child(process) for process in (bus, *services) if process]
+    was_ready = False
     try:
         for child in children:
             child.start()
         while not signals:
             for child in children:
-                if child.process.running:
-                    continue
-                if child.process.exit_code == os.EX_CONFIG and not child.restarted:
+                if child.process.exit_code == os.EX_CONFIG and not was_ready:
                     return child.process
-                child.restart_when_due()
-            time.sleep(0.1)
+                if not child.process.running:
+                    child.restart_when_due()
+            if not was_ready and (was_ready := ready()):
+                click.echo(greeting, err=True)
+            time.sleep(_CHECK_SECONDS)
         return None
     finally:
         _stop_together(services)
@@ -75,6 +77,7 @@ def _stop_together(processes: Sequence[Process]) -> None:
     deadline = time.monotonic() + _GRACE
     for process in processes:
         process.send(signal.SIGTERM)
+        process.resume()
     for process in processes:
         process.wait(max(0, deadline - time.monotonic()))
         process.kill()

@@ -78,9 +78,13 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in (self.kubelet, self.controller_manager, self.apiserver, self.etcd):
+        for process in self.processes:
             process.kill()  # Nothing of theirs is kept, so there is nothing to wait for.
         shutil.rmtree(self.directory, ignore_errors=True)
+
+    @property
+    def processes(self) -> list[Process]:
+        return [self.kubelet, self.controller_manager, self.apiserver, self.etcd]
 
     def write_kubeconfig(
         self, path: Path, *, server: str = "", token: str = "", namespace: str = "default"
@@ -123,7 +127,7 @@ class ControlPlane:
         credentials = self.credentials
         command = [
             str(programs / "kube-apiserver"),
-            f"--etcd-servers={self.etcd_url}",
+            f"--etcd-servers=unix://{_ETCD_SOCKET}",  # Relative, as a socket's path must be short.
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",
             f"--secure-port={self.port}",

@@ -1,5 +1,8 @@
 """Simulated GPU nodes, in racks under spines."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from services.sandbox.client import Manifest
 from shared.processes import LOOPBACK
 
@@ -38,3 +41,31 @@ def gpu_nodes(
         labels = {RACK_LABEL: f"rack-{rack}", SPINE_LABEL: f"spine-{rack // racks_per_spine}"}
         nodes.append(node(f"node-{index:0{digits}}", resources, labels))
     return nodes
+
+
+def hyper_nodes(nodes: Iterable[Manifest]) -> list[Manifest]:
+    """The racks and spines in these nodes' labels, for a Muster that has no settings."""
+    racks_under: defaultdict[str, set[str]] = defaultdict(set)
+    for each in nodes:
+        labels = each["metadata"]["labels"]
+        racks_under[labels[SPINE_LABEL]].add(labels[RACK_LABEL])
+    domains = []
+    for spine, racks in racks_under.items():
+        for rack in sorted(racks):
+            in_rack = {"labelMatch": {"matchLabels": {RACK_LABEL: rack}}}
+            domains.append(_hyper_node(rack, 1, "rack", "Node", [in_rack]))
+        by_name = [{"exactMatch": {"name": rack}} for rack in sorted(racks)]
+        domains.append(_hyper_node(spine, 2, "spine", "HyperNode", by_name))
+    return domains
+
+
+def _hyper_node(
+    name: str, tier: int, tier_name: str, member_type: str, selectors: list[Manifest]
+) -> Manifest:
+    members = [{"type": member_type, "selector": selector} for selector in selectors]
+    return {
+        "apiVersion": "topology.volcano.sh/v1alpha1",
+        "kind": "HyperNode",
+        "metadata": {"name": name},
+        "spec": {"tier": tier, "tierName": tier_name, "members": members},
+    }

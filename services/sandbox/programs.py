@@ -7,13 +7,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import platformdirs
 from rich.console import Console
 
 from shared.errors import MusterError
-from shared.processes import installed_nats_server
+from shared.processes import installed
 
 _KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 
@@ -30,6 +32,11 @@ _CONDA_FORGE: dict[str, tuple[str, tuple[str, ...]]] = {
     "jaeger-all-in-one": ("jaeger-1", ("jaeger-all-in-one 1.*",)),
 }
 
+# Program -> the Debian package that has it, for those that conda-forge lacks.
+_DEBIAN = {"nats-server": "nats-server", "promtool": "prometheus"}
+
+PROGRAMS = (*_CONDA_FORGE, *_DEBIAN)
+
 _console = Console(stderr=True)
 
 
@@ -39,13 +46,13 @@ def cache_directory() -> Path:
 
 def program(name: str) -> Path:
     """The path of a program, which is fetched into the user's cache if it is not there."""
-    if name == "nats-server":
-        return installed_nats_server() or _cached("nats-server", (), name)
+    if name in _DEBIAN:
+        return installed(name) or _cached(name, name, partial(_fetch_from_debian, name))
     folder, packages = _CONDA_FORGE[name]
-    return _cached(folder, packages, name)
+    return _cached(folder, name, partial(_fetch_from_conda_forge, packages))
 
 
-def _cached(folder: str, packages: tuple[str, ...], name: str) -> Path:
+def _cached(folder: str, name: str, fetch_into: Callable[[Path], None]) -> Path:
     prefix = cache_directory() / folder
     complete = prefix / ".complete"
     if not complete.exists():
@@ -55,10 +62,7 @@ def _cached(folder: str, packages: tuple[str, ...], name: str) -> Path:
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
                 _console.print(f"Fetching {folder} into {prefix}", markup=False)
-                if packages:
-                    _fetch_from_conda_forge(packages, prefix)
-                else:
-                    _fetch_nats_server(prefix)
+                fetch_into(prefix)
                 complete.touch()
     return prefix / "bin" / name
 
@@ -78,21 +82,21 @@ def _fetch_from_conda_forge(packages: tuple[str, ...], prefix: Path) -> None:
         raise MusterError(f"cannot fetch {packages[0]} from conda-forge: {cause}") from error
 
 
-def _fetch_nats_server(prefix: Path) -> None:
-    """Unpack Debian's package, since conda-forge has none. This needs no root."""
-    advice = "install nats-server on the PATH, for example with `brew install nats-server`"
+def _fetch_from_debian(name: str, prefix: Path) -> None:
+    """Unpack the package instead of installing it, which needs no root."""
+    advice = f"put it on the PATH, for example with `brew install {_DEBIAN[name]}`"
     if not shutil.which("apt-get"):
-        raise MusterError(f"nats-server is missing: {advice}")
-    with tempfile.TemporaryDirectory() as scratch, _console.status("nats-server"):
+        raise MusterError(f"{name} is missing: {advice}")
+    with tempfile.TemporaryDirectory() as scratch, _console.status(name):
         work = Path(scratch)
         try:
-            _download_debian_package("nats-server", work)
+            _download_debian_package(_DEBIAN[name], work)
             _run(["dpkg", "-x", str(next(work.glob("*.deb"))), "unpacked"], work)
         except subprocess.CalledProcessError as error:
             cause = error.stderr.strip().rpartition("\n")[2]
-            raise MusterError(f"cannot fetch nats-server ({cause}): {advice}") from error
+            raise MusterError(f"cannot fetch {name} ({cause}): {advice}") from error
         (prefix / "bin").mkdir(parents=True)
-        shutil.move(next(work.glob("unpacked/usr/*bin/nats-server")), prefix / "bin")
+        shutil.move(next(work.glob(f"unpacked/usr/*bin/{name}")), prefix / "bin")
 
 
 def _download_debian_package(name: str, work: Path) -> None:

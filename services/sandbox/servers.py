@@ -31,8 +31,7 @@ class Server(Process):
     def wait_ready(self) -> None:
         wait_for(lambda: not self.running or self._ready(), f"{self.name} to start", timeout=120)
         if not self.running:
-            last_line = self.output().strip().rpartition("\n")[2]
-            raise MusterError(f"{self.name} ended as it started: {last_line}")
+            raise MusterError(f"{self.name} ended as it started: {self.last_words()}")
 
 
 class NatsServer(Server):

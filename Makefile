@@ -1,0 +1,38 @@
+# Each target sets up what it needs: a virtual environment here, and programs in the user's cache.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo sandbox test lint bench chaos setup
+
+demo: $(INSTALLED)
+	$(BIN)/muster demo
+
+sandbox: $(INSTALLED)
+	$(BIN)/muster sandbox $(ARGS)
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Fetching the programs first keeps a slow download out of the tests' time limits.
+setup: $(INSTALLED)
+	$(BIN)/python -m tests.support.fetch_programs
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Muster needs Python 3.11 or later: name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[dev]'
+	touch $@

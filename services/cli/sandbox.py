@@ -1,0 +1,124 @@
+"""`muster sandbox`."""
+
+import fcntl
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from services.sandbox.cluster import Sandbox, interrupt_once_on_stop_signals, running_sandbox
+from services.sandbox.control_plane import ControlPlane
+from services.sandbox.nodes import gpu_nodes
+from services.sandbox.programs import cache_directory, program
+from shared.errors import MusterError
+from shared.processes import is_free
+from shared.settings import load_settings
+
+USUAL_HTTP_PORT = 8080
+MOST_NODES = 5000
+
+
+@click.command("sandbox")
+@click.option(
+    "--nodes",
+    type=click.IntRange(0, MOST_NODES),
+    default=16,
+    show_default=True,
+    help="Simulated nodes of 8 GPUs: 4 to a rack, 2 racks to a spine.",
+)
+@click.option(
+    "--run-commands",
+    is_flag=True,
+    help="Run each container's command on this machine, as you. This isolates nothing.",
+)
+@click.option("--jaeger", is_flag=True, help="Start Jaeger, and send Muster's traces to it.")
+@click.option("--no-muster", is_flag=True, help="Start the cluster only, for a Muster of your own.")
+@click.option("--config", metavar="FILE", type=Path, help="Muster's settings.")
+@click.option(
+    "--http-port",
+    metavar="PORT",
+    type=click.IntRange(1, 65535),
+    help=f"The console's port. Default: {USUAL_HTTP_PORT}, or another if that is taken.",
+)
+def command(
+    nodes: int,
+    run_commands: bool,
+    jaeger: bool,
+    no_muster: bool,
+    config: Path | None,
+    http_port: int | None,
+) -> None:
+    """Run Muster on a local Kubernetes with simulated GPU nodes, until Ctrl-C."""
+    if no_muster and (config or http_port):
+        raise click.UsageError("--config and --http-port have no use with --no-muster.")
+    load_settings(config)  # A mistake shows now, not after the cluster has started.
+    if http_port and not is_free(http_port):
+        raise MusterError(f"port {http_port} is taken: choose another --http-port")
+    interrupt_once_on_stop_signals()
+    with suppress(KeyboardInterrupt):
+        click.echo("Starting the sandbox...", err=True)
+        starting = running_sandbox(
+            gpu_nodes(nodes),
+            run_commands=run_commands,
+            with_jaeger=jaeger,
+            with_muster=not no_muster,
+            muster_flags=[f"--config={config.resolve()}"] if config else [],
+            http_port=http_port or USUAL_HTTP_PORT,
+        )
+        with starting as sandbox, _published_kubeconfig(sandbox.plane) as kubeconfig:
+            click.echo(_welcome(sandbox, kubeconfig, nodes))
+            _watch_over(sandbox)
+
+
+@contextmanager
+def _published_kubeconfig(plane: ControlPlane) -> Iterator[Path]:
+    """The kubeconfig at a path that stays the same between runs, unless another sandbox has it."""
+    path = cache_directory() / "kubeconfig"
+    with path.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            path = plane.directory / "kubeconfig-for-users"
+        try:
+            yield plane.write_kubeconfig(path)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _welcome(sandbox: Sandbox, kubeconfig: Path, nodes: int) -> str:
+    places = {
+        "Kubeconfig": kubeconfig,
+        "Console": sandbox.muster and sandbox.muster.url,
+        "Jaeger": sandbox.jaeger and sandbox.jaeger.url,
+        "NATS": sandbox.nats.url,
+        "Logs": sandbox.plane.directory,
+    }
+    exports = {"KUBECONFIG": str(kubeconfig)}
+    if sandbox.muster:
+        exports["MUSTER_URL"] = sandbox.muster.url
+    elif sandbox.jaeger:
+        exports |= sandbox.jaeger.exporter_environment
+    tools = f"{program('kubectl').parent}:{Path(sys.executable).parent}"
+    lines = [
+        f"The sandbox is ready, with {nodes} nodes. Ctrl-C ends it.\n",
+        *(f"  {name:<12}{place}" for name, place in places.items() if place),
+        "\nIn another terminal:\n",
+        *(f"  export {name}={shlex.quote(value)}" for name, value in exports.items()),
+        f'  export PATH="$PATH":{shlex.quote(tools)}',
+        "  kubectl get nodes",
+        "  muster status" if sandbox.muster else f"  muster run --nats {sandbox.nats.url}",
+    ]
+    return "\n".join(lines)
+
+
+def _watch_over(sandbox: Sandbox) -> NoReturn:
+    while True:
+        for process in sandbox.processes:
+            if not process.running:
+                raise MusterError(f"{process.name} has ended: {process.last_words()}")
+        time.sleep(0.5)

@@ -1,0 +1,74 @@
+"""The whole sandbox: a control plane with GPU nodes in racks, NATS, and Muster itself."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from services.sandbox.client import Manifest
+from services.sandbox.control_plane import ControlPlane
+from services.sandbox.muster import Muster
+from services.sandbox.nodes import hyper_nodes
+from services.sandbox.servers import Jaeger, NatsServer, Server
+from shared.processes import STOP_SIGNALS, Process, is_free
+from shared.resources import all_crds
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    plane: ControlPlane
+    nats: NatsServer
+    muster: Muster | None
+    jaeger: Jaeger | None
+
+    @property
+    def processes(self) -> list[Process]:
+        return [*self.plane.processes, *filter(None, (self.nats, self.jaeger, self.muster))]
+
+
+@contextmanager
+def running_sandbox(
+    nodes: Sequence[Manifest],
+    *,
+    run_commands: bool = False,
+    with_jaeger: bool = False,
+    with_muster: bool = True,
+    muster_flags: Sequence[str] = (),
+    http_port: int | None = None,
+) -> Iterator[Sandbox]:
+    """Everything is ready inside the block, and gone after it. `http_port` is a wish."""
+    with ExitStack() as stack:
+
+        def start(server: Server) -> None:
+            stack.callback(server.kill)
+            server.start()
+
+        plane = stack.enter_context(ControlPlane(all_crds(), run_commands=run_commands))
+        plane.client.create_all([*nodes, *hyper_nodes(nodes)])
+        start(nats := NatsServer(plane.directory))
+        jaeger = muster = None
+        if with_jaeger:
+            start(jaeger := Jaeger(plane.directory))
+        if with_muster:
+            muster = Muster(
+                plane.kubeconfig,
+                plane.directory,
+                nats=nats.url,
+                flags=muster_flags,
+                env=jaeger.exporter_environment if jaeger else None,
+                port=http_port if http_port and is_free(http_port) else None,
+            )
+            start(muster)
+        yield Sandbox(plane, nats, muster, jaeger)
+
+
+def interrupt_once_on_stop_signals() -> None:
+    """Make the first request to stop unwind the stack, and let no second one cut that short."""
+
+    def interrupt(*_: object) -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
