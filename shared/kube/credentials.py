@@ -55,6 +55,9 @@ async def load_credentials(kubeconfig: str | None) -> Credentials:
             return _credentials(loaded, namespace or "default", _seconds_valid(loader))
     except Exception as error:  # The loaders raise whatever a malformed file leads them into.
         raise MusterError(" ".join(f"cannot use {source}: {error}".split())) from error
+    finally:
+        # The loader remembers the files that it wrote, and would look for them again next time.
+        config.kube_config._cleanup_temp_files()
 
 
 def _credentials(loaded: Any, namespace: str, seconds_valid: float) -> Credentials:
