@@ -53,15 +53,14 @@ def hyper_nodes(nodes: Iterable[Manifest]) -> list[Manifest]:
     for spine, racks in racks_under.items():
         for rack in sorted(racks):
             in_rack = {"labelMatch": {"matchLabels": {RACK_LABEL: rack}}}
-            domains.append(_hyper_node(rack, 1, "rack", "Node", [in_rack]))
+            domains.append(hyper_node(rack, 1, "rack", [in_rack]))
         by_name = [{"exactMatch": {"name": rack}} for rack in sorted(racks)]
-        domains.append(_hyper_node(spine, 2, "spine", "HyperNode", by_name))
+        domains.append(hyper_node(spine, 2, "spine", by_name))
     return domains
 
 
-def _hyper_node(
-    name: str, tier: int, tier_name: str, member_type: str, selectors: list[Manifest]
-) -> Manifest:
+def hyper_node(name: str, tier: int, tier_name: str, selectors: list[Manifest]) -> Manifest:
+    member_type = "Node" if tier == 1 else "HyperNode"
     members = [{"type": member_type, "selector": selector} for selector in selectors]
     return {
         "apiVersion": "topology.volcano.sh/v1alpha1",
