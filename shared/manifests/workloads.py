@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from shared.gangs.roles import integer
 from shared.manifests.metadata import LabelSelector, Manifest, Part, StatusCondition, read_selector
 from shared.manifests.templates import pod_from_template
 from shared.model import names
@@ -50,16 +51,16 @@ def read_any_workload(manifest: WorkloadManifest, problems: list[str]) -> Worklo
     elastic = names.MAX_REPLICAS in metadata.annotations
     of_trial = any(owner.kind == "Trial" for owner in metadata.owner_references)
     stateful = manifest.kind == "StatefulSet"
+    ending = _ending(manifest.status.get("conditions"))
     workload = Workload(
         **manifest.typed_fields(),
         resource_version=metadata.resource_version if elastic or of_trial else "",
-        replicas=1
-        if spec.replicas is None and manifest.api_version == "apps/v1"
-        else spec.replicas,
+        replicas=_replicas(manifest),
         ordinal=stateful,
         one_by_one=stateful and spec.pod_management_policy != "Parallel",
         suspended=spec.suspend,
-        finished=_has_ended(manifest.status.get("conditions")),
+        finished=bool(ending),
+        failure=_failure(ending),
         deadline=spec.active_deadline_seconds,
         status=manifest.status if of_trial else {},
     )
@@ -73,13 +74,31 @@ def read_any_workload(manifest: WorkloadManifest, problems: list[str]) -> Worklo
     return workload
 
 
-def _has_ended(conditions: object) -> bool:
-    return isinstance(conditions, list) and any(
-        isinstance(condition, dict)
-        and condition.get("type") in _END_CONDITIONS
-        and condition.get("status") == "True"
-        for condition in conditions
-    )
+def _replicas(manifest: WorkloadManifest) -> int | None:
+    replicas = manifest.spec.replicas
+    if manifest.api_version == "apps/v1":
+        return 1 if replicas is None else replicas
+    # A scale subresource may stand for any field, so the autoscaler copies its size here.
+    copied = integer(manifest.metadata.annotations.get(names.SIZE))
+    return replicas if copied is None else copied
+
+
+def _ending(conditions: object) -> dict[str, Any]:
+    """The condition that says how it ended, if it has."""
+    for condition in conditions if isinstance(conditions, list) else ():
+        if (
+            isinstance(condition, dict)
+            and condition.get("type") in _END_CONDITIONS
+            and condition.get("status") == "True"
+        ):
+            return condition
+    return {}
+
+
+def _failure(ending: dict[str, Any]) -> str:
+    if ending.get("type") not in ("Failed", "FailureTarget"):
+        return ""
+    return str(ending.get("message") or ending.get("reason") or "it failed")
 
 
 def _as_job(workload: Workload, spec: WorkloadSpec, status: dict[str, Any]) -> Workload:
@@ -100,7 +119,9 @@ def _as_job(workload: Workload, spec: WorkloadSpec, status: dict[str, Any]) -> W
     return replace(
         workload,
         replicas=spec.parallelism,
-        ordinal=spec.completion_mode == "Indexed",
+        ordinal=spec.completion_mode == "Indexed"
+        and spec.completions == spec.parallelism
+        and names.FIXED_COMPLETIONS not in workload.annotations,
         completions=spec.completions,
         succeeded=_count(status, "succeeded"),
         retries_left=retries_left,

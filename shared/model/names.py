@@ -18,7 +18,12 @@ HOLD = "muster.dev/hold"
 CLAIMED_HOLD = "muster.dev/claimed-hold"
 AVOID_NODES = "muster.dev/avoid-nodes"
 SPARE = "muster.dev/spare"
+RESIZED_AT = "muster.dev/resized-at"
+PROBLEM = "muster.dev/problem"
+FIXED_COMPLETIONS = "muster.dev/fixed-completions"
+SIZE = "muster.dev/size"
 RESERVED_FOR = "muster.dev/reserved-for"  # on a Node
+RESERVED_UNDO = "muster.dev/reserved-undo"  # on a Node: what its annotations were before
 
 # Volcano's.
 GROUP_NAME = "scheduling.k8s.io/group-name"

@@ -14,11 +14,13 @@ class Workload(TypedRecord, frozen=True, kw_only=True):
     replicas: int | None = None  # a Job's parallelism
     # What its pods will be like. Kept only where `names.MAX_REPLICAS` is set.
     template: Pod | None = None
-    # Its pods are numbered, and the highest go first: an Indexed Job or a StatefulSet.
+    # Its pods are numbered, and the highest go first: a StatefulSet, or an Indexed Job whose
+    # completions follow its parallelism.
     ordinal: bool = False
     one_by_one: bool = False  # a StatefulSet that is not `podManagementPolicy: Parallel`
     suspended: bool = False
     finished: bool = False
+    failure: str = ""  # why it finished, where it failed
 
     completions: int | None = None
     succeeded: int = 0

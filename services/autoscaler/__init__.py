@@ -1,0 +1,1 @@
+"""TrainingJobs, and the size of elastic jobs."""

@@ -1,0 +1,1 @@
+"""The autoscaler's decisions: state and time in, changes to objects out."""

@@ -1,0 +1,1 @@
+"""PaddlePaddle's TrainingJob: its spec, the objects that run it, and its status."""

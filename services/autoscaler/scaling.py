@@ -1,0 +1,214 @@
+"""Asks the allocator for sizes, takes its orders to shrink, and writes both to the workloads."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+from prometheus_client import Counter, Gauge
+
+from services.autoscaler import patches
+from services.autoscaler.core.autoscaler import Autoscaler
+from services.autoscaler.core.changes import Change, Resize
+from shared.bus import BusError
+from shared.kube import Fault, KubeError, NotFound, WriteRefused
+from shared.messages.growth import ELASTIC_JOBS, GROW, ElasticJobs, ElasticJobsRequest
+from shared.messages.room import FREED, RELEASE, SHRINK, Accepted, Release, ShrinkOrder
+from shared.messages.state import BATCHES
+from shared.model import names
+from shared.model.kinds import Kind
+from shared.model.record import Record
+from shared.model.workload import Workload
+from shared.runtime import Context
+from shared.telemetry import span
+
+# Changes to these may make room. The allocator judges that, so their records are not even read.
+ROOM_KINDS = (Kind.PODS, Kind.NODES, Kind.QUEUES, Kind.HYPERNODES, Kind.COSCHEDULING_GROUPS)
+SHORTEST_PAUSE = 0.15
+PAUSES_PER_ANSWER = 5  # So that asking takes at most a sixth of the allocator's time.
+LONGEST_PAUSE = 2.0
+RECHECK_SECONDS = 10.0
+RETRY_SECONDS = 0.5
+ANSWER_TIMEOUT = 10.0
+ECHO_SECONDS = 2.0
+
+RESIZES = Counter("muster_elastic_resizes", "Resizes of elastic jobs.", ["direction", "cause"])
+JOBS = Gauge("muster_elastic_jobs", "Elastic jobs that are neither finished nor suspended.")
+PODS = Gauge("muster_elastic_pods", "The sum of those jobs' sizes.")
+
+log = structlog.get_logger()
+
+
+class Scaler:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._state = ctx.view.state
+        self._core = Autoscaler(self._state, ctx.settings, ctx.scheduler_names)
+        self._stirred = asyncio.Event()
+        self._has_wishes = False
+        self._unseen: list[tuple[Change, float]] = []  # writes, and how long to wait for each
+        self._size_read_at: dict[str, str] = {}  # resourceVersions, by UID
+        ctx.view.listen(self._apply)
+
+    async def run(self) -> None:
+        bus = self._ctx.bus
+        await bus.answer(ELASTIC_JOBS, self._report)
+        await bus.answer(SHRINK, self._shrink)
+        await bus.subscribe(FREED, self._room_changed)
+        for kind in ROOM_KINDS:
+            await bus.subscribe(BATCHES[kind], self._room_changed)
+        while True:
+            await self._ctx.view.wait_in_step()
+            self._stirred.clear()
+            began = time.monotonic()
+            patience = await self._round()
+            took = time.monotonic() - began
+            await asyncio.sleep(min(max(took * PAUSES_PER_ANSWER, SHORTEST_PAUSE), LONGEST_PAUSE))
+            if wake := self._core.next_wake(time.time() - (time.monotonic() - began)):
+                patience = min(wake - time.time(), patience or RECHECK_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stirred.wait(), patience)
+
+    def _apply(self, kind: Kind, old: Record | None, new: Record | None) -> None:
+        if self._core.apply(kind, old, new):
+            self._stirred.set()
+            if old and not new:
+                self._size_read_at.pop(old.uid, None)
+        elif kind is Kind.VOLCANO_GROUPS:
+            self._room_changed(new)
+
+    def _room_changed(self, _news: object) -> None:
+        if self._has_wishes:
+            self._stirred.set()
+
+    async def _round(self) -> float | None:
+        """Returns how soon another is due, if one is though nothing changes."""
+        if not self._writes_are_seen():
+            return RETRY_SECONDS
+        now = time.time()
+        live = [job.size for job in self._core.jobs(now) if not job.idle]
+        JOBS.set(len(live))
+        PODS.set(sum(live))
+        if not self._ctx.shadow:
+            await self._write_all(self._core.upkeep(now) or await self._copy_sizes(now))
+            if self._unseen:
+                return RETRY_SECONDS
+        request = self._core.request(now)
+        self._has_wishes = request is not None
+        if request is None:
+            return None
+        request = replace(request, position=self._ctx.view.position, dry_run=self._ctx.shadow)
+        try:
+            answer = await self._ctx.bus.ask(GROW, request, ANSWER_TIMEOUT)
+        except BusError as error:
+            log.debug("no sizes from the allocator", cause=str(error))
+            return RETRY_SECONDS
+        changes = self._core.take(request, answer, time.time())
+        if not self._ctx.shadow:
+            await self._write_all(changes)
+            stored = [change.hold for change, _ in self._unseen]
+            granted = [each.hold for each in answer.allowances if each.hold not in stored]
+            if unused := tuple(hold.id for hold in granted if hold):
+                with suppress(BusError):  # They expire by themselves.
+                    await self._ctx.bus.ask(RELEASE, Release(holds=unused))
+        return RECHECK_SECONDS
+
+    def _writes_are_seen(self) -> bool:
+        self._unseen = [
+            (change, until)
+            for change, until in self._unseen
+            if time.monotonic() < until
+            and (workload := self._state.workloads.get(change.workload.uid))
+            and not change.shown_by(workload)
+        ]
+        return not self._unseen
+
+    async def _copy_sizes(self, now: float) -> list[Change]:
+        """An added kind may keep its size in any field, which only its scale subresource knows."""
+        changes = []
+        for job in self._core.jobs(now):
+            workload = job.workload
+            known = self._size_read_at.get(workload.uid) == workload.resource_version
+            if known or patches.is_built_in(workload) or self._core.failure(job, now):
+                continue
+            try:
+                size = await patches.read_size(self._ctx.kube, workload)
+            except KubeError as error:
+                self._give_up(workload, f"its scale subresource cannot be read: {error}")
+                continue
+            if size == workload.replicas:
+                self._size_read_at[workload.uid] = workload.resource_version
+            else:
+                changes.append(Change(workload=workload, annotations={names.SIZE: str(size)}))
+        return changes
+
+    async def _report(self, _request: ElasticJobsRequest) -> ElasticJobs:
+        return ElasticJobs(jobs=self._core.report(time.time()))
+
+    async def _shrink(self, order: ShrinkOrder) -> Accepted:
+        if self._ctx.shadow or not self._ctx.view.in_step:
+            return Accepted()  # The order is repeated.
+        self._writes_are_seen()
+        on_their_way = {change.workload.uid for change, _ in self._unseen if change.resize}
+        try:
+            changes = self._core.shrink(order, time.time())
+        except ValueError as error:
+            return Accepted(refusal=str(error))
+        changes = [change for change in changes if change.workload.uid not in on_their_way]
+        return Accepted(refusal="; ".join(filter(None, await self._write_all(changes))))
+
+    async def _write_all(self, changes: list[Change]) -> list[str]:
+        return await asyncio.gather(*map(self._write, changes))
+
+    async def _write(self, change: Change) -> str:
+        """Returns the cause of a failure that trying again will not mend."""
+        workload = change.workload
+        awaited = (change, time.monotonic() + ECHO_SECONDS)
+        self._unseen.append(awaited)
+        try:
+            if change.resize:
+                await self._resize(change, change.resize)
+            else:
+                await patches.write(self._ctx.kube, change)
+        except WriteRefused:
+            raise
+        except KubeError as error:
+            log.warning("a workload was not written", workload=workload.name, cause=str(error))
+            if error.fault is Fault.AMBIGUOUS:
+                return ""
+            self._unseen = [each for each in self._unseen if each is not awaited]
+            self._stirred.set()
+            if error.fault is Fault.PERMANENT and not await self._has_moved_on(workload):
+                return self._give_up(workload, str(error))
+            return ""
+        if problem := change.annotations.get(names.PROBLEM):
+            self._record(workload, "InvalidBounds", problem, warning=True)
+        return ""
+
+    async def _resize(self, change: Change, resize: Resize) -> None:
+        workload = change.workload
+        grows = resize.size > (workload.replicas or 0)
+        title = f"{workload.namespace}/{workload.name}"
+        with span("resize", workload=title, size=resize.size, reason=resize.message):
+            await patches.write(self._ctx.kube, change)
+            log.info("resized", workload=title, kind=workload.kind, reason=resize.message)
+        RESIZES.labels("grow" if grows else "shrink", resize.cause).inc()
+        self._record(workload, "Grown" if grows else "Shrunk", resize.message)
+
+    async def _has_moved_on(self, workload: Workload) -> bool:
+        """Whether a refusal only means that someone else resized or deleted the workload."""
+        try:
+            return await patches.read_size(self._ctx.kube, workload) != workload.replicas
+        except KubeError as error:
+            return isinstance(error, NotFound)
+
+    def _give_up(self, workload: Workload, cause: str) -> str:
+        self._core.note_failure(workload, cause, time.time())
+        self._record(workload, "ResizeFailed", cause, warning=True)
+        return f"{workload.kind} {workload.name} cannot be resized: {cause}"
+
+    def _record(self, workload: Workload, reason: str, message: str, warning: bool = False) -> None:
+        self._ctx.events.record(workload.ref, reason, message, warning)
+        if workload.owner and workload.owner.kind == "TrainingJob":
+            self._ctx.events.record(workload.owner, reason, message, warning)
