@@ -20,6 +20,7 @@ class Workload(TypedRecord, frozen=True, kw_only=True):
     one_by_one: bool = False  # a StatefulSet that is not `podManagementPolicy: Parallel`
     suspended: bool = False
     finished: bool = False
+    failure: str = ""  # why it failed, if it has
     failure: str = ""  # why it finished, where it failed
 
     completions: int | None = None

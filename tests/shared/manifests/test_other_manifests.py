@@ -155,3 +155,22 @@ def test_any_json_object_gives_a_record_that_can_travel(kind):
             spoil(document, chance)
         record = read_record(kind, msgspec.json.encode(document))
         assert msgspec.json.decode(msgspec.json.encode(record), type=RECORD_TYPES[kind]) == record
+
+
+@pytest.mark.parametrize(("completions", "ordinal"), [(4, True), (100, False)])
+def test_an_indexed_job_is_ordinal_only_while_every_index_runs(completions, ordinal):
+    spec = {"completionMode": "Indexed", "parallelism": 4, "completions": completions}
+    assert read_workload({"apiVersion": "batch/v1", "kind": "Job", "spec": spec}).ordinal is ordinal
+
+
+def test_a_failed_workload_says_why():
+    status = {"conditions": [{"type": "Failed", "status": "True", "reason": "DeadlineExceeded"}]}
+    job = read_workload({"apiVersion": "batch/v1", "kind": "Job", "status": status})
+    assert (job.finished, job.failure) == (True, "DeadlineExceeded")
+
+
+@pytest.mark.parametrize(("size", "replicas"), [("5", 5), ("many", 2)])
+def test_a_custom_workloads_size_comes_from_its_annotation(size, replicas):
+    metadata = {"annotations": {"muster.dev/size": size}}
+    manifest = {"apiVersion": "a.io/v1", "kind": "A", "metadata": metadata, "spec": {"replicas": 2}}
+    assert read_workload(manifest).replicas == replicas
