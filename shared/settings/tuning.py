@@ -2,11 +2,33 @@
 
 from shared.settings.section import Section, WorkloadKind
 
+_TRIAL_KINDS = (
+    WorkloadKind(api_version="batch/v1", kind="Job"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="PyTorchJob"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="TFJob"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="XGBoostJob"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="PaddleJob"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="JAXJob"),
+    WorkloadKind(api_version="kubeflow.org/v1", kind="MPIJob"),
+    WorkloadKind(api_version="kubeflow.org/v2beta1", kind="MPIJob"),
+    WorkloadKind(api_version="trainer.kubeflow.org/v1alpha1", kind="TrainJob"),
+)
+# A TrainJob owns its Jobs through one.
+_JOB_SET = WorkloadKind(api_version="jobset.x-k8s.io/v1alpha2", kind="JobSet")
+
 
 class TuningSettings(Section, frozen=True, kw_only=True):
+    # What a trial may be, besides a Job and Kubeflow's kinds.
     kinds: tuple[WorkloadKind, ...] = ()
+    # Owners that stand between such a workload and its pods.
+    intermediate_kinds: tuple[WorkloadKind, ...] = ()
+
+    @property
+    def trial_kinds(self) -> tuple[WorkloadKind, ...]:
+        """Every kind that a trial may be."""
+        return (*_TRIAL_KINDS, *self.kinds)
 
     @property
     def workload_kinds(self) -> tuple[WorkloadKind, ...]:
-        """Every kind that a trial may be."""
-        return self.kinds
+        """Every kind on the way from a trial to its pods."""
+        return (*self.trial_kinds, _JOB_SET, *self.intermediate_kinds)
