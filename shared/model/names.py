@@ -22,10 +22,6 @@ RESIZED_AT = "muster.dev/resized-at"
 PROBLEM = "muster.dev/problem"
 FIXED_COMPLETIONS = "muster.dev/fixed-completions"
 SIZE = "muster.dev/size"
-RESIZED_AT = "muster.dev/resized-at"
-PROBLEM = "muster.dev/problem"
-FIXED_COMPLETIONS = "muster.dev/fixed-completions"
-SIZE = "muster.dev/size"
 RESERVED_FOR = "muster.dev/reserved-for"  # on a Node
 RESERVED_UNDO = "muster.dev/reserved-undo"  # on a Node: what its annotations were before
 

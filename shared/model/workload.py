@@ -21,7 +21,6 @@ class Workload(TypedRecord, frozen=True, kw_only=True):
     suspended: bool = False
     finished: bool = False
     failure: str = ""  # why it failed, if it has
-    failure: str = ""  # why it finished, where it failed
 
     completions: int | None = None
     succeeded: int = 0
