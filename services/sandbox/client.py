@@ -89,7 +89,7 @@ class Client:
             headers={"Content-Type": "application/json", **self._access.headers, **(headers or {})},
         )
         is_json = reply.headers.get("Content-Type", "").startswith("application/json")
-        content = reply.json() if is_json else reply.data.decode(errors="replace")
+        content: Any = reply.json() if is_json else reply.data.decode(errors="replace")
         if reply.status >= 400:
             raise ApiError(reply.status, content["message"] if is_json else content)
         return content

@@ -78,3 +78,36 @@ def job(
         "metadata": {"name": name, "annotations": annotations or {}},
         "spec": {"parallelism": parallelism, "template": template(name, like), **mode, **spec},
     }
+
+
+def gang(
+    name: str, size: int, gpus: int = 1, *, group_spec: Manifest | None = None, **pod_fields: Any
+) -> list[Manifest]:
+    """A PodGroup, and its pods `name-0`, `name-1`... with the label `app: name`."""
+    labels = {"app": name, **pod_fields.pop("labels", {})}
+    pods = [
+        pod(f"{name}-{rank}", gpus, group=name, labels=dict(labels), **pod_fields)
+        for rank in range(size)
+    ]
+    return [pod_group(name, size, **(group_spec or {})), *pods]
+
+
+def workload(
+    kind: str,
+    name: str,
+    replicas: int,
+    like: Manifest | None = None,
+    *,
+    annotations: dict[str, str] | None = None,
+    **spec: Any,
+) -> Manifest:
+    """A Deployment, ReplicaSet or StatefulSet."""
+    pods = template(name, like)
+    pods["spec"] = {**pods["spec"], "restartPolicy": "Always"}
+    selector = {"matchLabels": {"app": name}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "annotations": annotations or {}},
+        "spec": {"replicas": replicas, "selector": selector, "template": pods, **spec},
+    }

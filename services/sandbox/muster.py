@@ -10,8 +10,14 @@ import yaml
 
 from services.sandbox.client import Manifest
 from services.sandbox.programs import path_with, program
-from services.sandbox.servers import Server
+from services.sandbox.servers import START_TIMEOUT, Server
+from services.sandbox.waiting import wait_for
+from shared.errors import MusterError
 from shared.processes import LOOPBACK, MUSTER_COMMAND, free_port
+
+_CRASHED = "ended with code 1;"
+_MOST_CRASHES = 3
+_LOG_TAIL = 3000
 
 
 class Muster(Server):
@@ -43,6 +49,19 @@ class Muster(Server):
             command.append(f"--config={config}")
         variables = {**os.environ, "PATH": path_with(program("nats-server").parent), **(env or {})}
         super().__init__("-".join(["muster", *services]), command, directory, self.ready, variables)
+
+    def wait_ready(self) -> None:
+        """The supervisor would restart a crashing service for ever, so do not wait for that."""
+        earlier = len(self.output())
+
+        def decided() -> bool:
+            log = self.output()[earlier:]
+            if log.count(_CRASHED) >= _MOST_CRASHES:
+                raise MusterError(f"a service keeps crashing:\n{log[-_LOG_TAIL:]}")
+            return not self.running or self.ready()
+
+        wait_for(decided, f"{self.name} to start", START_TIMEOUT)
+        super().wait_ready()
 
     def ready(self) -> bool:
         try:

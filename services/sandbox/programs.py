@@ -37,6 +37,8 @@ _DEBIAN = {"nats-server": "nats-server", "promtool": "prometheus"}
 
 PROGRAMS = (*_CONDA_FORGE, *_DEBIAN)
 
+_COMPLETE = ".complete"
+
 _console = Console(stderr=True)
 
 
@@ -54,17 +56,23 @@ def program(name: str) -> Path:
 
 def _cached(folder: str, name: str, fetch_into: Callable[[Path], None]) -> Path:
     prefix = cache_directory() / folder
-    complete = prefix / ".complete"
-    if not complete.exists():
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with (prefix.parent / f"{folder}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():
-                shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
-                _console.print(f"Fetching {folder} into {prefix}", markup=False)
-                fetch_into(prefix)
-                complete.touch()
+    if not (prefix / _COMPLETE).exists():
+        try:
+            _fetch_once(prefix, fetch_into)
+        except OSError as error:
+            raise MusterError(f"cannot fetch {name} into {prefix}: {error.strerror}") from error
     return prefix / "bin" / name
+
+
+def _fetch_once(prefix: Path, fetch_into: Callable[[Path], None]) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with Path(f"{prefix}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / _COMPLETE).exists():
+            shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
+            _console.print(f"Fetching {prefix.name} into {prefix.parent}", markup=False)
+            fetch_into(prefix)
+            (prefix / _COMPLETE).touch()
 
 
 def _fetch_from_conda_forge(packages: tuple[str, ...], prefix: Path) -> None:

@@ -8,6 +8,8 @@ from services.sandbox.waiting import wait_for
 from shared.errors import MusterError
 from shared.processes import LOOPBACK, Process, free_port, is_listening
 
+START_TIMEOUT = 120
+
 
 class Server(Process):
     """A process that works and logs in `directory`. Starting it waits until it is ready."""
@@ -29,7 +31,7 @@ class Server(Process):
             self.wait_ready()
 
     def wait_ready(self) -> None:
-        wait_for(lambda: not self.running or self._ready(), f"{self.name} to start", timeout=120)
+        wait_for(lambda: not self.running or self._ready(), f"{self.name} to start", START_TIMEOUT)
         if not self.running:
             raise MusterError(f"{self.name} ended as it started: {self.last_words()}")
 

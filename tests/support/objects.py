@@ -2,7 +2,7 @@
 
 from services.sandbox import nodes
 from services.sandbox.kubelet import watched
-from services.sandbox.manifests import job, pod, pod_group, queue, template
+from services.sandbox.manifests import gang, job, pod, pod_group, queue, workload
 from services.sandbox.nodes import GPU, RACK_LABEL, SPINE_LABEL, TOPOLOGY_SETTINGS, gpu_nodes
 
 __all__ = [
@@ -29,26 +29,6 @@ def node(name, gpus=8, cpu="64", memory="512Gi", pods=110, labels=None, **spec):
     if gpus:
         resources[GPU] = str(gpus)
     return {**nodes.node(name, resources, labels or {}), "spec": spec}
-
-
-def gang(name, size, gpus=1, *, group_spec=None, **pod_fields):
-    """A PodGroup, and its pods `name-0`, `name-1`... with the label `app: name`."""
-    labels = {"app": name, **pod_fields.pop("labels", {})}
-    pods = [pod(f"{name}-{i}", gpus, group=name, labels=labels, **pod_fields) for i in range(size)]
-    return [pod_group(name, size, **(group_spec or {})), *pods]
-
-
-def workload(kind, name, replicas, like=None, *, annotations=None, **spec):
-    """A Deployment, ReplicaSet or StatefulSet."""
-    pods = template(name, like)
-    pods["spec"] = {**pods["spec"], "restartPolicy": "Always"}
-    selector = {"matchLabels": {"app": name}}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": kind,
-        "metadata": {"name": name, "annotations": annotations or {}},
-        "spec": {"replicas": replicas, "selector": selector, "template": pods, **spec},
-    }
 
 
 def priority_class(name, value, **fields):

@@ -8,6 +8,7 @@ import psutil
 from services.sandbox.muster import Muster
 from tests.bench.rig.api import GROUPS, PODS
 from tests.support.kube_scheduler import KubeScheduler
+from tests.support.processes import children_by_name
 
 
 class Contender:
@@ -83,15 +84,8 @@ class PlainMuster(Contender):
         self._server = Muster(plane.kubeconfig, plane.directory)
 
     def processes(self):
-        supervisor = psutil.Process(self._server.pid)
-        found = {"supervisor": supervisor}
-        for child in supervisor.children():
-            words = child.cmdline()
-            if "run" in words:
-                found[words[words.index("run") + 1]] = child
-            elif child.name() == "nats-server":
-                found["nats-server"] = child
-        return found
+        pid = self._server.pid
+        return {**children_by_name(pid), "supervisor": psutil.Process(pid)}
 
 
 CONTENDERS = {"ceiling": Ceiling, "kube-scheduler": RealKubeScheduler, "muster": PlainMuster}

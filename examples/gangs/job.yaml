@@ -1,0 +1,27 @@
+# A Job whose four pods start together or not at all. It needs no PodGroup.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+  annotations:
+    muster.dev/min-replicas: "4"
+spec:
+  completionMode: Indexed
+  parallelism: 4
+  completions: 4
+  # Without this, each eviction counts against the Job's backoffLimit.
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions:
+          - type: DisruptionTarget
+  template:
+    spec:
+      schedulerName: muster
+      restartPolicy: Never
+      containers:
+        - name: trainer
+          image: example.com/trainer
+          resources:
+            limits:
+              nvidia.com/gpu: 8
