@@ -50,8 +50,11 @@ class Feed:
         self.settled = asyncio.Event()
         self._task = ctx.spawn(self._run())
 
-    async def catch_up(self) -> None:
-        """On return the ledger has every write made before the call, or the feed is unhealthy."""
+    async def catch_up(self, *, cached: bool) -> None:
+        """On return the ledger has every write made before the call, or the feed is unhealthy.
+
+        With `cached`, every write that the server's watches have shown will do.
+        """
         asked_at = time.monotonic()
         async with self._catching_up:
             if self._fresh_at >= asked_at:
@@ -60,7 +63,7 @@ class Feed:
             await asyncio.wait([self._task])
             fresh = False
             try:
-                if not await self._reach_latest_version():
+                if not await self._reach_latest_version(cached):
                     await self._list()
                 fresh = True
             except KubeError as error:
@@ -126,15 +129,16 @@ class Feed:
                 if until_version and watch.has_reached(until_version):
                     return
 
-    async def _reach_latest_version(self) -> bool:
+    async def _reach_latest_version(self, cached: bool) -> bool:
         """Spares a large resource its list, where an event or a bookmark proves it up to date."""
         if not self._watch or self._intake.ledger.count(self.source) <= PAGE_SIZE:
             return False
         started = time.monotonic()
-        version = await latest_version(self._ctx.kube.transport, self._path)
+        version = await latest_version(self._ctx.kube.transport, self._path, cached=cached)
         if not self._watch.has_reached(version):
             await self._follow(self._watch, BOOKMARK_WATCH_SECONDS, version)
-        if reached := self._watch.has_reached(version):
+        reached = self._watch.has_reached(version)
+        if reached and not cached:
             self._fresh_at = started
         return reached
 

@@ -110,7 +110,7 @@ class Publisher:
         )
 
     async def _refresh(self, request: RefreshRequest) -> Position:
-        await self._watcher.catch_up(request.kinds)
+        await self._watcher.catch_up(request.kinds, cached=False)
         await self._watcher.wait_healthy(request.kinds)
         await self._send()
         return self._stream.position

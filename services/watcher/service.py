@@ -22,7 +22,7 @@ async def warm_up(ctx: Context) -> None:
 async def serve(ctx: Context) -> None:
     watcher = ctx.app[_WATCHER]
     # A standby's watches may lag behind the last leader's, and no service may see time run back.
-    await watcher.catch_up(tuple(Kind))
+    await watcher.catch_up(tuple(Kind), cached=True)
     await Publisher(ctx, watcher).run()
 
 

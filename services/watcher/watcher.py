@@ -41,8 +41,8 @@ class Watcher:
         for feed in self._feeds:
             await feed.settled.wait()
 
-    async def catch_up(self, kinds: Collection[Kind]) -> None:
-        await asyncio.gather(*(feed.catch_up() for feed in self._feeds_of(kinds)))
+    async def catch_up(self, kinds: Collection[Kind], *, cached: bool) -> None:
+        await asyncio.gather(*(feed.catch_up(cached=cached) for feed in self._feeds_of(kinds)))
 
     async def wait_healthy(self, kinds: Collection[Kind]) -> None:
         for feed in self._feeds_of(kinds):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from shared.kube.discovery import PODS, Discovery, Resource
-from shared.kube.errors import Fault, KubeError, NotFound
+from shared.kube.errors import Conflict, Fault, KubeError, NotFound
 from shared.kube.transport import Guard, Transport
 from shared.kube.watch import pages
 from shared.model.record import ObjectRef
@@ -90,10 +90,21 @@ class Kube:
         return _object(reply, write=True)
 
     async def write_status(self, ref: ObjectRef, status: Any) -> Object:
-        """Merge fields into the status, whether or not the kind has a status subresource."""
+        """Merge fields into the status, whether or not the kind has a status subresource.
+
+        Where the reference has a UID, a namesake with another raises `Conflict`.
+        """
         resource = await self.resource(ref.api_version, ref.kind)
         subresource = "status" if "status" in resource.subresources else ""
-        return await self.patch(ref, {"status": status}, subresource)
+        if subresource and resource is not PODS:  # A custom kind's ignores a patch's metadata.
+            await self._refuse_namesake(ref)
+        only = {"metadata": {"uid": ref.uid}} if ref.uid else {}
+        try:
+            return await self.patch(ref, {"status": status, **only}, subresource)
+        except KubeError as error:
+            if "metadata.uid" not in str(error):  # The server takes it for a change of UID.
+                raise
+            raise _replaced(ref) from error
 
     async def scale(self, ref: ObjectRef, replicas: int) -> None:
         await self.patch(ref, {"spec": {"replicas": replicas}}, "scale")
@@ -116,12 +127,15 @@ class Kube:
         }
         await self.transport.write("POST", await self._path(pod, "binding"), binding)
 
-    async def evict(self, pod: ObjectRef, dry_run: bool = False) -> None:
+    async def evict(self, pod: ObjectRef, dry_run: bool = False, grace: int | None = None) -> None:
+        # The server retries a failed precondition on a pending pod for longer than we wait.
+        await self._refuse_namesake(pod)
+        options = {"dryRun": ["All"] if dry_run else [], "gracePeriodSeconds": grace}
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"dryRun": ["All"] if dry_run else [], **_only(pod)},
+            "deleteOptions": {**options, **_only(pod)},
         }
         await self.transport.write("POST", await self._path(pod, "eviction"), eviction)
 
@@ -147,6 +161,10 @@ class Kube:
                 for line in lines:
                     yield line.decode(errors="replace")
 
+    async def _refuse_namesake(self, ref: ObjectRef) -> None:
+        if ref.uid and (await self.get(ref))["metadata"]["uid"] != ref.uid:
+            raise _replaced(ref)
+
     async def _path(self, ref: ObjectRef, subresource: str = "") -> str:
         if not ref.name:  # The path would be that of the whole collection.
             raise NotFound(f"a {ref.kind} without a name", Fault.PERMANENT, status=404)
@@ -156,6 +174,11 @@ class Kube:
 
 def _only(ref: ObjectRef) -> Object:
     return {"preconditions": {"uid": ref.uid}} if ref.uid else {}
+
+
+def _replaced(ref: ObjectRef) -> Conflict:
+    message = f"the {ref.kind} {ref.name} was replaced by another of its name"
+    return Conflict(message, Fault.PERMANENT, status=409, reason="Conflict")
 
 
 def _object(reply: bytes | msgspec.Raw, write: bool = False) -> Object:

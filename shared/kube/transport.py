@@ -23,6 +23,8 @@ from shared.telemetry.tracing import inner_span
 WRITE_TIMEOUT = 6.0
 READ_TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
+# A handshake costs more than a bind. Load balancers close idle connections after a minute.
+IDLE_CONNECTION_SECONDS = 55.0
 CONCURRENT_WRITES = 64
 THROTTLED_ATTEMPTS = 4
 LONGEST_RETRY_AFTER = 10.0
@@ -43,7 +45,7 @@ class Transport:
         self._kubeconfig = kubeconfig
         self._guard = guard
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             # Compression would cost both sides more time than it saves inside a cluster.
             headers={"User-Agent": user_agent, "Accept-Encoding": "identity"},
@@ -183,6 +185,7 @@ class Transport:
             server_hostname=credentials.tls_server_name,
             proxy=credentials.proxy,
             allow_redirects=False,
+            middlewares=() if method == "GET" else (_send_once,),
         ) as reply:
             REQUESTS.labels(method, reply.status).inc()
             if reply.status == HTTPStatus.UNAUTHORIZED:
@@ -209,6 +212,18 @@ class Transport:
             return old
         same_tls = new.certificates == old.certificates
         return msgspec.structs.replace(new, tls=old.tls) if same_tls else new
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would repeat a PUT or a DELETE after these, unguarded, and hide the lost reply."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError from error
 
 
 @contextmanager

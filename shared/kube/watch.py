@@ -54,8 +54,11 @@ async def pages(transport: Transport, path: str, selectors: Query) -> AsyncItera
         query["continue"] = page.metadata.next
 
 
-async def latest_version(transport: Transport, path: str) -> str:
-    return _decoded(_PAGE, await transport.read(path, {"limit": "1"})).metadata.resource_version
+async def latest_version(transport: Transport, path: str, *, cached: bool) -> str:
+    """The version of the last write to any resource, or else that of the server's watch cache."""
+    from_cache = {"resourceVersion": "0", "fieldSelector": "metadata.name=-"}  # matches nothing
+    reply = await transport.read(path, from_cache if cached else {"limit": "1"})
+    return _decoded(_PAGE, reply).metadata.resource_version
 
 
 class Watch:

@@ -1,0 +1,63 @@
+"""What a replica does besides leading: probes, metrics, and failing loudly."""
+
+import asyncio
+
+import aiohttp
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from shared.errors import MusterError
+from shared.model.kinds import Kind
+from shared.processes import free_port, is_listening
+from shared.runtime import Service
+from tests.support.in_process import running, until
+
+
+async def do_nothing(_ctx):
+    pass
+
+
+async def get(port, path):
+    await until(lambda: is_listening(port))
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port}{path}") as reply:
+        return reply.status, await reply.text()
+
+
+async def test_a_replica_that_is_out_of_step_is_alive_but_not_ready(nats):
+    port = free_port()
+    async with running(Service("lonely", [Kind.PODS], False, do_nothing), nats.url, http_port=port):
+        assert await get(port, "/healthz") == (200, "ok\n")
+        assert await get(port, "/readyz") == (503, "lonely: out of step\n")
+
+
+async def test_one_port_can_speak_for_several_services(nats):
+    port, front, back = free_port(), *(Service(n, (), False, do_nothing) for n in ("front", "back"))
+    async with running(front, nats.url, http_port=port, covers=("front", "back")):
+        status, text = await get(port, "/readyz")
+        assert status == 503
+        assert "back: not serving" in text
+        async with running(back, nats.url):
+            while (await get(port, "/readyz"))[0] != 200:
+                await asyncio.sleep(0.01)
+            _, text = await get(port, "/metrics")
+    [leading] = [f for f in text_string_to_metric_families(text) if f.name == "muster_leading"]
+    assert {sample.labels["service"] for sample in leading.samples} == {"front", "back"}
+
+
+async def test_a_background_task_that_fails_ends_the_replica(nats):
+    async def fail():
+        raise ZeroDivisionError
+
+    async def serve(ctx):
+        ctx.spawn(fail())
+
+    with pytest.raises(ZeroDivisionError):
+        async with running(Service("fragile", (), False, serve), nats.url) as replica:
+            await asyncio.wait([replica])
+
+
+async def test_a_port_that_is_taken_is_named(nats):
+    service = Service("late", (), False, do_nothing)
+    with pytest.raises(MusterError, match=f"cannot listen on 127.0.0.1:{nats.port}"):
+        async with running(service, nats.url, http_port=nats.port) as replica:
+            await asyncio.wait([replica])
