@@ -1,0 +1,158 @@
+"""`muster status`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import click
+
+from services.cli import terminal
+from services.cli.client import Client, console_options
+from shared.messages.insight import DomainSummary, ExperimentSummary, QueueSummary, Status
+from shared.model.amounts import describe
+from shared.model.durations import format_duration
+
+ROWS = 25
+
+_Rows = Sequence[Sequence[object]]
+
+
+@click.command("status")
+@click.option("-n", "--namespace", metavar="NS", default="", help="Default: all namespaces.")
+@click.option("--all", "everything", is_flag=True, help=f"List more than {ROWS} rows a table.")
+@console_options
+def command(namespace: str, everything: bool, url: str, output: str) -> None:
+    """Show the gangs, queues and free GPUs, and the elastic jobs and experiments."""
+    limit = None if everything or output == "json" else ROWS
+    status = Client(url).status(namespace, limit)
+    terminal.warn_unless(status.in_step)
+    if output == "json":
+        terminal.print_json(status)
+    else:
+        show(status, limit)
+
+
+def show(status: Status, limit: int | None = ROWS) -> None:
+    def table(title: str, headers: str, rows: _Rows, total: int) -> None:
+        terminal.print_table(title, headers.split(), rows[:limit])
+        if (hidden := total - len(rows[:limit])) > 0:
+            terminal.print_line(f"and {hidden} more; --all lists them", "dim")
+
+    room = status.room
+    terminal.print_line(
+        f"{room.gpus} GPUs on {room.nodes} nodes: {room.used_gpus} in use, "
+        f"{room.reserved_gpus} reserved, {room.free_gpus} free. "
+        f"Gangs: {status.running_count} running, {status.waiting_count} waiting."
+    )
+    headers = "NAME QUEUE PODS GPUS RUNNING DOMAIN"
+    table("Running gangs", headers, _running(status), status.running_count)
+    headers = "# NAME QUEUE GPUS WAITED START REASON"
+    table("Waiting gangs", headers, _waiting(status), status.waiting_count)
+    for note, count in _unknown_starts(status).most_common(3):
+        terminal.print_line(f"Start unknown for {count}: {note}", "dim")
+    headers = "NAME PARENT WEIGHT USES SHARE CAPABILITY RUNNING WAITING PROBLEM"
+    table("Queues", headers, [_queue(each) for each in status.queues], len(status.queues))
+    headers = "DOMAIN TIER NODES GPUS FREE RESERVED FREE-NODES"
+    table("Free GPUs by domain", headers, _domains(status.domains, limit), len(status.domains))
+    headers = "NAME KIND SIZE BOUND BOUNDS GROWTH"
+    table("Elastic jobs", headers, _elastic(status), len(status.elastic))
+    experiments = [_experiment(each) for each in status.experiments]
+    headers = "NAME STATE TRIALS RUNNING FAILED BEST-TRIAL BEST PARAMETERS"
+    table("Experiments", headers, experiments, len(experiments))
+
+
+def _running(status: Status) -> _Rows:
+    return [
+        (
+            f"{gang.namespace}/{gang.name}",
+            gang.queue,
+            f"{gang.bound}/{gang.bound + gang.pending}",
+            gang.gpus,
+            format_duration(max(status.time - gang.since, 0)),
+            gang.domain,
+        )
+        for gang in status.running
+    ]
+
+
+def _waiting(status: Status) -> _Rows:
+    return [
+        (
+            gang.position or "",
+            f"{gang.namespace}/{gang.name}",
+            gang.queue,
+            gang.gpus,
+            format_duration(max(status.time - gang.since, 0)),
+            terminal.start_text(gang.estimate, status.time),
+            gang.message,
+        )
+        for gang in status.waiting
+    ]
+
+
+def _unknown_starts(status: Status) -> Counter[str]:
+    estimates = (gang.estimate for gang in status.waiting)
+    return Counter(each.note for each in estimates if each and each.start is None)
+
+
+def _queue(queue: QueueSummary) -> Sequence[object]:
+    return (
+        queue.name,
+        queue.parent,
+        queue.weight,
+        terminal.queue_amount(queue, queue.allocated),
+        terminal.queue_amount(queue, queue.share),
+        describe(queue.capability) if queue.capability else "",
+        queue.running,
+        queue.waiting,
+        queue.problem,
+    )
+
+
+def _domains(domains: Sequence[DomainSummary], limit: int | None) -> _Rows:
+    """As a tree where all can be shown, and else those with the most free GPUs first."""
+    depths: dict[str, int] = {}
+    if limit is None or len(domains) <= limit:
+        for domain in domains:
+            depths[domain.name] = depths.get(domain.parent, -1) + 1
+    else:
+        domains = sorted(domains, key=lambda domain: -domain.free_gpus)
+    return [
+        (
+            "  " * depths.get(domain.name, 0) + domain.name,
+            domain.tier,
+            domain.nodes,
+            domain.gpus,
+            domain.free_gpus,
+            domain.reserved_gpus,
+            domain.free_nodes,
+        )
+        for domain in domains
+    ]
+
+
+def _elastic(status: Status) -> _Rows:
+    return [
+        (
+            f"{job.namespace}/{job.name}",
+            job.kind,
+            job.size,
+            job.bound,
+            terminal.bounds_text(job),
+            "" if job.problem else job.obstacle,
+        )
+        for job in status.elastic
+    ]
+
+
+def _experiment(experiment: ExperimentSummary) -> Sequence[object]:
+    best = experiment.best_value
+    return (
+        f"{experiment.namespace}/{experiment.name}",
+        experiment.state,
+        f"{experiment.finished}/{experiment.max_trials or 'unlimited'}",
+        experiment.running,
+        experiment.failed,
+        experiment.best_trial,
+        "" if best is None else f"{experiment.metric}={best:.6g}",
+        " ".join(f"{name}={value}" for name, value in experiment.best_parameters.items()),
+    )

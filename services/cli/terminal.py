@@ -1,0 +1,115 @@
+"""Prints answers. Names and messages are users' text, so they never act as markup or escapes."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from shared.messages.insight import ElasticSummary, Estimate, GangSummary, QueueSummary
+from shared.model.amounts import CPU, gpus
+from shared.model.durations import format_duration
+
+_NODES_NAMED = 8
+_WIDTH_IN_A_PIPE = 10_000
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def print_json(answer: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(answer)))
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    """Labelled lines, without those that have no text."""
+    table = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text in facts:
+        if text:
+            table.add_row(label, Text(printable(text)))
+    _print_trimmed(table)
+
+
+def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Prints nothing without rows, and leaves out the columns that are empty."""
+    if not rows:
+        return
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    filled = [index for index in range(len(headers)) if any(row[index] != "" for row in rows)]
+    for index in filled:
+        numeric = isinstance(rows[0][index], int)
+        table.add_column(headers[index], justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(row[index]))) for index in filled))
+    print_line()
+    print_line(title, "bold")
+    _print_trimmed(table)
+
+
+def warn_unless(in_step: bool) -> None:
+    if not in_step:
+        click.echo("Warning: Muster is out of step with the cluster, so this may be old.", err=True)
+
+
+def start_text(estimate: Estimate | None, now: float) -> str:
+    if estimate is None:
+        return ""
+    if estimate.start is None:
+        return "unknown"
+    wait = math.ceil(estimate.start - now)
+    return f"in {format_duration(wait)}" if wait > 0 else "now"
+
+
+def estimate_text(estimate: Estimate | None, now: float) -> str:
+    note = f" ({estimate.note})" if estimate and estimate.note else ""
+    return start_text(estimate, now) + note
+
+
+def position_text(gang: GangSummary) -> str:
+    if gang.position is None:
+        return ""
+    return f"{gang.queue_position} in queue {gang.queue}, {gang.position} in the whole line"
+
+
+def nodes_text(nodes: Mapping[str, int]) -> str:
+    named = [name if pods == 1 else f"{name} ({pods} pods)" for name, pods in nodes.items()]
+    more = f" and {len(named) - _NODES_NAMED} more" if len(named) > _NODES_NAMED else ""
+    return ", ".join(named[:_NODES_NAMED]) + more
+
+
+def bounds_text(job: ElasticSummary) -> str:
+    if job.problem:
+        return job.problem
+    return f"{job.minimum} to {job.maximum}" + (f" by {job.step}" if job.step != 1 else "")
+
+
+def queue_amount(queue: QueueSummary, amounts: Mapping[str, int]) -> str:
+    """In GPUs, or in CPUs for a queue that uses only those."""
+    if CPU in queue.allocated and not gpus(queue.allocated) and not gpus(queue.share):
+        return f"{amounts.get(CPU, 0) / 1000:g} CPUs"
+    return f"{gpus(amounts)} GPUs"
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_IN_A_PIPE  # One line a row, for grep.
+    return console
+
+
+def _print_trimmed(table: Table) -> None:
+    console = _console()
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)

@@ -1,0 +1,57 @@
+"""`muster why`."""
+
+import click
+
+from services.cli import terminal
+from services.cli.client import Client, console_options
+from shared.messages.insight import Explanation
+from shared.model.amounts import describe
+
+
+@click.command("why")
+@click.argument("name")
+@click.option("-n", "--namespace", metavar="NS", default="", help="Default: wherever NAME is.")
+@console_options
+def command(name: str, namespace: str, url: str, output: str) -> None:
+    """Say why a gang waits, what would start it, and when it will start.
+
+    NAME is a PodGroup, a pod or a pod's owner, such as `train` or `job/train`.
+    """
+    explanation = Client(url).why(name, namespace)
+    terminal.warn_unless(explanation.in_step)
+    if output == "json":
+        terminal.print_json(explanation)
+    else:
+        show(explanation)
+
+
+def show(explanation: Explanation) -> None:
+    terminal.print_line(explanation.summary, "bold")
+    if explanation.advice:
+        terminal.print_line(explanation.advice)
+    if not (gang := explanation.gang):
+        return
+    job = explanation.elastic
+    terminal.print_line()
+    terminal.print_facts(
+        [
+            ("Pods", f"{gang.bound} bound, {gang.pending} waiting; the minimum is {gang.minimum}"),
+            ("Nodes", terminal.nodes_text(explanation.nodes)),
+            ("Position", terminal.position_text(gang)),
+            ("Queue", _queue(explanation)),
+            ("Reserved", f"{gang.reserved_gpus} GPUs" if gang.reserved_gpus else ""),
+            ("Start", terminal.estimate_text(gang.estimate, explanation.time)),
+            ("Size", f"{job.size}; bounds {terminal.bounds_text(job)}" if job else ""),
+            ("Growth", job.obstacle if job else ""),
+            *(("Note", note) for note in explanation.notes),
+            ("Trace", explanation.trace_id),
+        ]
+    )
+
+
+def _queue(explanation: Explanation) -> str:
+    if not (queue := explanation.queue):
+        return ""
+    uses, share = (terminal.queue_amount(queue, each) for each in (queue.allocated, queue.share))
+    limit = f", and its capability {describe(queue.capability)}" if queue.capability else ""
+    return f"{queue.name} uses {uses}; its share is {share}{limit}"

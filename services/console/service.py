@@ -1,0 +1,27 @@
+"""The console service. Every replica serves, and none writes anything."""
+
+from services.console.api import Api
+from services.console.pages import add_page
+from shared.messages.decision import MADE
+from shared.model.kinds import Kind
+from shared.runtime import Context, Service
+
+
+async def _prepare(ctx: Context) -> None:
+    api = Api(ctx)
+    api.add_routes(ctx.app)
+    add_page(ctx.app)
+    await ctx.bus.subscribe(MADE, api.remember)
+
+
+async def _serve(ctx: Context) -> None:
+    """The routes are served from the start, so that they can say when Muster is out of step."""
+
+
+SERVICE = Service(
+    name="console",
+    kinds=(Kind.EXPERIMENTS, Kind.TRIALS),
+    leads=False,
+    serve=_serve,
+    prepare=_prepare,
+)

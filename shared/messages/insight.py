@@ -1,0 +1,220 @@
+"""`muster.insight.*`: questions that change nothing. The console's API serves their answers.
+
+Times are Unix seconds, and amounts are in the units of `shared.model.amounts`.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from shared.messages.subject import Call
+from shared.model.amounts import Amounts
+from shared.model.record import Value
+
+
+class Shown(Struct, frozen=True, kw_only=True, gc=False):
+    """Keeps the fields that are zero or empty, since people's scripts read them."""
+
+
+class GangState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+class Estimate(Shown, frozen=True, kw_only=True):
+    start: float | None = None
+    note: str = ""  # why there is no start, or what it assumes
+
+
+class GangSummary(Shown, frozen=True, kw_only=True):
+    key: str
+    namespace: str
+    name: str
+    state: GangState
+    queue: str
+    priority: int = 0
+    minimum: int = 1
+    bound: int = 0
+    pending: int = 0
+    gpus: int = 0  # those that it has or, while it waits, those that it needs
+    reserved_gpus: int = 0
+    since: float = 0.0  # when it started, or began to wait
+    domain: str = ""  # the lowest that holds its bound pods
+    reason: str = ""
+    message: str = ""
+    position: int | None = None  # in the line of all queues, from 1
+    queue_position: int | None = None
+    estimate: Estimate | None = None
+
+
+class QueueSummary(Shown, frozen=True, kw_only=True):
+    name: str
+    parent: str = ""
+    weight: int = 1
+    allocated: Amounts = {}
+    share: Amounts = {}
+    guarantee: Amounts = {}
+    capability: Amounts = {}
+    running: int = 0
+    waiting: int = 0
+    problem: str = ""  # why it admits nothing
+
+
+class Room(Shown, frozen=True, kw_only=True):
+    nodes: int = 0
+    free_nodes: int = 0  # GPU nodes whose GPUs are all free
+    gpus: int = 0
+    used_gpus: int = 0
+    free_gpus: int = 0  # on ready, uncordoned nodes, and not reserved
+    reserved_gpus: int = 0  # idle, but promised
+
+
+class DomainSummary(Room, frozen=True, kw_only=True):
+    name: str
+    tier: int
+    parent: str = ""
+
+
+class ElasticSummary(Shown, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    kind: str
+    size: int
+    bound: int = 0
+    minimum: int | None = None  # None while the bounds cannot be read
+    maximum: int | None = None
+    step: int | None = None
+    problem: str = ""
+    obstacle: str = ""  # what keeps it from growing; the console adds it, from the autoscaler
+
+
+class NodeUse(Shown, frozen=True, kw_only=True):
+    name: str
+    domain: str = ""
+    gpus: int = 0
+    usable: bool = True  # ready and not cordoned
+    # GPUs by the gang's key.
+    taken: dict[str, int] = {}
+    reserved: dict[str, int] = {}
+
+
+class ExperimentSummary(Shown, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    state: str
+    message: str = ""
+    algorithm: str = ""
+    metric: str = ""
+    maximize: bool = False
+    max_trials: int | None = None
+    finished: int = 0
+    running: int = 0
+    failed: int = 0
+    best_trial: str = ""
+    best_value: float | None = None
+    best_parameters: dict[str, str] = {}
+    values: tuple[float, ...] = ()  # of the finished trials, in the order of their ends
+
+
+class StatusRequest(Value, frozen=True, kw_only=True):
+    namespace: str = ""  # limits the gangs and the elastic jobs
+    limit: int | None = None  # the most to list of the waiting gangs, and of the running ones
+    nodes: bool = False
+
+
+class Status(Shown, frozen=True, kw_only=True):
+    time: float
+    room: Room
+    waiting_count: int = 0
+    running_count: int = 0
+    waiting: tuple[GangSummary, ...] = ()  # in their order in line
+    running: tuple[GangSummary, ...] = ()  # the largest first
+    queues: tuple[QueueSummary, ...] = ()
+    domains: tuple[DomainSummary, ...] = ()  # each before its children
+    elastic: tuple[ElasticSummary, ...] = ()
+    nodes: tuple[NodeUse, ...] = ()
+    # The console adds these.
+    experiments: tuple[ExperimentSummary, ...] = ()
+    in_step: bool = True
+
+
+class WhyRequest(Value, frozen=True, kw_only=True):
+    name: str  # alone, or after `kind/`, `namespace/` or `kind/namespace/`
+    namespace: str = ""  # empty for any
+
+
+class Explanation(Shown, frozen=True, kw_only=True):
+    time: float
+    subject: str  # the object that the name stands for
+    summary: str
+    gang: GangSummary | None = None
+    # Each of these alone starts the gang now. The smallest comes first.
+    changes: tuple[str, ...] = ()
+    advice: str = ""  # the changes as a sentence, or that there are none
+    fits_empty_cluster: bool | None = None
+    queue: QueueSummary | None = None
+    nodes: dict[str, int] = {}  # its bound pods by node
+    elastic: ElasticSummary | None = None
+    notes: tuple[str, ...] = ()
+    trace_id: str = ""
+    in_step: bool = True
+
+
+class WhyReply(Shown, frozen=True, kw_only=True):
+    explanation: Explanation | None = None
+    error: str = ""
+    near: tuple[str, ...] = ()
+
+
+class TryRequest(Value, frozen=True, kw_only=True):
+    manifests: tuple[dict[str, Any], ...]
+    namespace: str = "default"  # for the manifests that name none
+
+
+class Outcome(StrEnum):
+    STARTS = "starts"
+    DISPLACES = "displaces"  # it starts once others have made room
+    WAITS = "waits"
+
+
+class Displaced(Shown, frozen=True, kw_only=True):
+    gang: str
+    queue: str
+    how: str  # evicted, shrunk or moved
+    pods: int
+    gpus: int
+
+
+class Prospect(Shown, frozen=True, kw_only=True):
+    """What would become of one gang."""
+
+    gang: GangSummary
+    outcome: Outcome
+    nodes: dict[str, int] = {}  # its pods by node
+    displaced: tuple[Displaced, ...] = ()
+    changes: tuple[str, ...] = ()
+    advice: str = ""
+
+
+class TryReply(Shown, frozen=True, kw_only=True):
+    time: float
+    prospects: tuple[Prospect, ...] = ()
+    notes: tuple[str, ...] = ()
+    error: str = ""  # what is wrong with the manifests
+    in_step: bool = True
+
+
+class SaveRequest(Value, frozen=True, kw_only=True):
+    """Asks for the contents of a snapshot file."""
+
+
+class Saved(Value, frozen=True, kw_only=True):
+    file: Raw
+
+
+STATUS = Call("muster.insight.status", StatusRequest, Status)
+WHY = Call("muster.insight.why", WhyRequest, WhyReply)
+TRY = Call("muster.insight.try", TryRequest, TryReply)
+SAVE = Call("muster.insight.snapshot", SaveRequest, Saved)
