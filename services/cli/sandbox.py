@@ -104,6 +104,7 @@ def _welcome(sandbox: Sandbox, kubeconfig: Path, nodes: int) -> str:
     elif sandbox.jaeger:
         exports |= sandbox.jaeger.exporter_environment
     tools = f"{program('kubectl').parent}:{Path(sys.executable).parent}"
+    own_muster = f"muster run --nats {sandbox.nats.url} --http-port {USUAL_HTTP_PORT}"
     lines = [
         f"The sandbox is ready, with {nodes} nodes. Ctrl-C ends it.\n",
         *(f"  {name:<12}{place}" for name, place in places.items() if place),
@@ -111,7 +112,7 @@ def _welcome(sandbox: Sandbox, kubeconfig: Path, nodes: int) -> str:
         *(f"  export {name}={shlex.quote(value)}" for name, value in exports.items()),
         f'  export PATH="$PATH":{shlex.quote(tools)}',
         "  kubectl get nodes",
-        "  muster status" if sandbox.muster else f"  muster run --nats {sandbox.nats.url}",
+        "  muster status" if sandbox.muster else f"  {own_muster}",
     ]
     return "\n".join(lines)
 

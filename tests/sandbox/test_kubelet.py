@@ -73,6 +73,11 @@ def test_a_bad_script_or_command_fails_its_pod_with_the_cause(kube, run):
     assert "no-such-program" in kube.wait_phase("command", "Failed")["status"]["message"]
 
 
+def test_a_pod_fails_at_its_deadline(kube, run):
+    run("p", activeDeadlineSeconds=1)
+    assert kube.wait_phase("p", "Failed")["status"]["reason"] == "DeadlineExceeded"
+
+
 def test_the_job_controller_sees_its_pods_through(kube, run):
     kube.create(job("j", 2, pod("j", nodeName="n", annotations=script(run=0)), indexed=True))
     kube.wait_for("jobs", "j", lambda it: it["status"]["succeeded"] == 2)

@@ -10,7 +10,7 @@ from services.sandbox.kubelet.watched import START_SECONDS, CannotRun, WatchedPo
 from shared.processes import LOOPBACK
 
 _RESTART_SECONDS = 1
-_START_ERROR = 128
+_NO_EXIT_OF_ITS_OWN = 128
 
 
 class PodRun:
@@ -44,12 +44,15 @@ class PodRun:
     async def _run_to_final_phase(self) -> None:
         cause = {}
         try:
-            await self._run_containers()
+            async with asyncio.timeout(self.pod.manifest["spec"].get("activeDeadlineSeconds")):
+                await self._run_containers()
+        except* TimeoutError:
+            cause = {"reason": "DeadlineExceeded", "message": "activeDeadlineSeconds has passed"}
         except* CannotRun as errors:
             cause = {"reason": "SandboxCannotRun", "message": str(errors.exceptions[0])}
         for container in self._main:
             if container.exit_code is None:
-                container.exit_code, container.finished_at = _START_ERROR, time.time()
+                container.exit_code, container.finished_at = _NO_EXIT_OF_ITS_OWN, time.time()
         succeeded = all(container.exit_code == 0 for container in self._main)
         await self._report("Succeeded" if succeeded else "Failed", **cause)
 
