@@ -1,7 +1,7 @@
 """The requests that Muster makes of Kubernetes, on objects as plain dictionaries."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
 import msgspec
@@ -14,8 +14,6 @@ from shared.model.record import ObjectRef
 
 Object = dict[str, Any]
 Objects = list[Object]
-
-LONGEST_LOG_LINE = 2**20
 
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
@@ -139,27 +137,12 @@ class Kube:
         }
         await self.transport.write("POST", await self._path(pod, "eviction"), eviction)
 
-    async def logs(
-        self,
-        namespace: str,
-        pod: str,
-        container: str = "",
-        follow: bool = True,
-        timestamps: bool = False,
-        since_time: str = "",
-    ) -> AsyncGenerator[str, None]:
-        wanted = {
-            "container": container,
-            "follow": "true" if follow else "",
-            "timestamps": "true" if timestamps else "",
-            "sinceTime": since_time,
-        }
-        query = {name: value for name, value in wanted.items() if value}
-        path = PODS.path(namespace, pod, "log")
-        async with aclosing(self.transport.lines(path, query, LONGEST_LOG_LINE)) as stream:
-            async for lines in stream:
-                for line in lines:
-                    yield line.decode(errors="replace")
+    def logs(
+        self, namespace: str, pod: str, container: str = "", follow: bool = True
+    ) -> AsyncGenerator[bytes, None]:
+        """A container's log, in pieces that may be empty and need not end where lines do."""
+        query = {"container": container, "follow": str(follow).lower()}
+        return self.transport.stream(PODS.path(namespace, pod, "log"), query)
 
     async def _refuse_namesake(self, ref: ObjectRef) -> None:
         if ref.uid and (await self.get(ref))["metadata"]["uid"] != ref.uid:

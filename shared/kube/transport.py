@@ -105,28 +105,14 @@ class Transport:
     async def writes_finished(self) -> None:
         await self._no_writes.wait()
 
-    async def lines(
-        self, path: str, query: Query, longest: int
-    ) -> AsyncGenerator[list[bytes], None]:
-        """The lines of an endless reply, as many at a time as have arrived.
-
-        An empty list comes first, once the server has accepted the request. A line that grows
-        past `longest` bytes is passed on in pieces.
-        """
+    async def stream(self, path: str, query: Query) -> AsyncGenerator[bytes, None]:
+        """An endless reply as it arrives, after an empty piece once the request is accepted."""
         credentials = await self.credentials()
         with _translated(credentials, write=False):
             async with self._open(credentials, "GET", path, query) as reply:
-                yield []
-                rest = b""
+                yield b""
                 async for data in reply.content.iter_any():
-                    *whole, rest = (rest + data).split(b"\n")
-                    if len(rest) > longest:
-                        whole.append(rest)
-                        rest = b""
-                    if whole:
-                        yield whole
-                if rest:
-                    yield [rest]
+                    yield data
 
     async def _unless_throttled(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
         attempts_left = THROTTLED_ATTEMPTS

@@ -11,7 +11,6 @@ from shared.kube.errors import Fault, KubeError, Status, error_from_reply
 from shared.kube.transport import Query, Transport
 
 PAGE_SIZE = 1000
-LONGEST_EVENT = 64 * 2**20
 # The server is asked to end each watch after this long. One that outlives it has gone silent.
 WATCH_SECONDS = 30
 SILENCE_GRACE = 5.0
@@ -85,8 +84,10 @@ class Watch:
             "timeoutSeconds": str(seconds),
         }
         overdue = asyncio.get_running_loop().time() + seconds + SILENCE_GRACE
-        async with aclosing(self._transport.lines(self._path, query, LONGEST_EVENT)) as stream:
-            while (lines := await _next_before(overdue, stream)) is not None:
+        unfinished = b""
+        async with aclosing(self._transport.stream(self._path, query)) as stream:
+            while (data := await _next_before(overdue, stream)) is not None:
+                *lines, unfinished = (unfinished + data).split(b"\n")
                 events = [_decoded(_EVENT, line) for line in lines]
                 failure = events.pop() if events and events[-1].type == "ERROR" else None
                 if events:
@@ -98,7 +99,7 @@ class Watch:
                     raise error_from_reply(code, bytes(failure.object), write=False)
 
 
-async def _next_before(deadline: float, stream: AsyncIterator[list[bytes]]) -> list[bytes] | None:
+async def _next_before(deadline: float, stream: AsyncIterator[bytes]) -> bytes | None:
     try:
         async with asyncio.timeout_at(deadline):
             return await anext(stream, None)

@@ -115,10 +115,10 @@ async def test_an_unknown_kind_is_not_found(client):
     assert refusal.value.fault is Fault.PERMANENT
 
 
-async def test_a_log_is_read_line_by_line(client, kube):
+async def test_a_log_is_read_to_its_end(client, kube):
     kube.add(node("n1"), pod("p", nodeName="n1", annotations=script(run=0, log="one\ntwo")))
     kube.wait_phase("p", "Succeeded")
-    assert [line async for line in client.logs(kube.namespace, "p")] == ["one", "two"]
+    assert b"".join([each async for each in client.logs(kube.namespace, "p")]) == b"one\ntwo\n"
 
 
 async def test_repeated_events_are_one_with_a_count(client, kube):

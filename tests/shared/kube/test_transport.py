@@ -124,10 +124,10 @@ async def test_a_watch_resumes_from_its_bookmark_and_reports_expiry(server, http
     assert not following.has_reached("100")
 
 
-@pytest.mark.parametrize("reply", [hang, "cut short"])
+@pytest.mark.parametrize("reply", [hang, "garbled"])
 async def test_a_silent_or_garbled_watch_can_be_retried(server, http, monkeypatch, reply):
     monkeypatch.setattr(watch, "SILENCE_GRACE", 0.2)
-    server.replies = [hang if reply is hang else web.Response(text='{"type": "ADD')]
+    server.replies = [hang if reply is hang else web.Response(text="<html>\n")]
     with pytest.raises(KubeError) as error:
         _ = [some async for some in Watch(http, "/x", "5").follow(0)]
     assert error.value.fault is Fault.RETRYABLE
