@@ -159,6 +159,7 @@ class PodStatus(Part, frozen=True):
     conditions: tuple[StatusCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class PodManifest(Manifest, frozen=True):

@@ -54,7 +54,7 @@ def read_pod(manifest: PodManifest, problems: list[str]) -> Pod:
         local_storage=any(volume.empty_dir or volume.host_path for volume in spec.volumes),
         mirror="kubernetes.io/config.mirror" in metadata.annotations
         or metadata.annotations.get("kubernetes.io/config.source", "api") != "api",
-        health=_health(status),
+        health=_health(status, ready is not _ABSENT),
     )
 
 
@@ -148,7 +148,7 @@ def _unsupported(manifest: PodManifest) -> tuple[str, ...]:
     return tuple(needs)
 
 
-def _health(status: PodStatus) -> Health | None:
+def _health(status: PodStatus, ready: bool) -> Health | None:
     restarts, reasons, exit_codes = _troubles(status.container_statuses)
     init_restarts, init_reasons, init_exit_codes = _troubles(status.init_container_statuses)
     if init_reasons == ("Completed",):  # as in every pod that got past its init containers
@@ -160,6 +160,10 @@ def _health(status: PodStatus) -> Health | None:
         init_reasons=init_reasons,
         exit_codes=exit_codes,
         init_exit_codes=init_exit_codes,
+        ephemeral_reasons=_troubles(status.ephemeral_container_statuses)[1],
+        conditions=()
+        if ready or not status.container_statuses
+        else tuple(condition.read() for condition in status.conditions),
     )
     return None if health == _HEALTHY else health
 

@@ -1,5 +1,6 @@
 """Pods."""
 
+from shared.model.node import Condition
 from shared.model.record import ObjectRef, Record, Value
 from shared.model.shape import Shape
 
@@ -14,6 +15,14 @@ class Health(Value, frozen=True, kw_only=True):
     init_reasons: tuple[str, ...] = ()
     exit_codes: tuple[int, ...] = ()
     init_exit_codes: tuple[int, ...] = ()
+    ephemeral_reasons: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # only while a pod that has containers is not ready
+
+    def all_reasons(self, with_init: bool) -> set[str]:
+        return {*self.reasons, *(self.init_reasons if with_init else ())}
+
+    def all_exit_codes(self, with_init: bool) -> set[int]:
+        return {*self.exit_codes, *(self.init_exit_codes if with_init else ())}
 
 
 class Pod(Record, frozen=True, kw_only=True):
