@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from shared.gangs import roles
+from shared.model.amounts import gpus
 from shared.model.group import PodGroup, SubgroupPolicy, TopologyRequest
 from shared.model.pod import Pod
 from shared.model.queue import DEFAULT, NodeGroups
@@ -27,6 +28,7 @@ class Gang(Struct, kw_only=True, gc=False):
     spare: bool = False  # it runs on spare room, and is the first to be taken back
     created: float = 0.0
     run_time: float | None = None  # declared
+    checkpoint: float = 0.0  # when it last saved its work
 
     pending: tuple[Pod, ...] = ()  # unbound and free to be placed, in order
     blocked: tuple[Pod, ...] = ()  # unbound, but gated or malformed
@@ -78,6 +80,10 @@ class Gang(Struct, kw_only=True, gc=False):
             missing = max(missing, self._missing_for(policy, members))
         return max(missing, 0)
 
+    def work_lost(self, pod: Pod, now: float) -> float:
+        """The GPU-seconds that evicting this member throws away."""
+        return work_rate(pod) * max(now - max(pod.bound_at, self.checkpoint), 0.0)
+
     def missing_roles(self, members: tuple[Pod, ...]) -> dict[str, int]:
         if not self.role_minimums:
             return {}
@@ -120,3 +126,8 @@ def subgroup_of(
         if values and all(values) and selected:
             return policy, values
     return None
+
+
+def work_rate(pod: Pod) -> float:
+    """Its GPUs. A pod without any counts a little, so that younger work still goes first."""
+    return gpus(pod.shape.requests) or 0.001

@@ -49,5 +49,6 @@ def gang_owner(state: State, pod: Pod) -> Workload | None:
 
 
 def declares_minimum(workload: Workload) -> bool:
-    annotations = workload.annotations
-    return names.MIN_REPLICAS in annotations or names.GROUP_MIN_MEMBER in annotations
+    """A maximum alone implies a minimum of one."""
+    keys = (names.MIN_REPLICAS, names.MAX_REPLICAS, names.GROUP_MIN_MEMBER)
+    return any(key in workload.annotations for key in keys)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 
 from shared.gangs import roles
 from shared.gangs.elastic import MAX_GANG_SIZE, count_annotation
@@ -34,7 +35,7 @@ def read_gang(state: State, key: str, pods: Collection[Pod]) -> Gang:
     sources: list[Record] = [*([group] if group else []), *live[:1], *owners]
 
     gang.created = group.created if group else min((pod.created for pod in live), default=0.0)
-    gang.queue = _queue(state, gang, sources)
+    gang.queue = _queue(state, gang.namespace, group, sources)
     if live:
         gang.priority = max(pod.priority for pod in live)
         gang.preempts = all(pod.preempts for pod in live)
@@ -52,7 +53,15 @@ def read_gang(state: State, key: str, pods: Collection[Pod]) -> Gang:
     except ValueError as error:
         gang.problem = str(error)
     _read_run_time(gang, sources, live, owners)
+    _read_checkpoint(gang, [*sources, *gang.bound])
     return gang
+
+
+def queue_of(state: State, key: str, member: Pod) -> str:
+    """The gang's queue, at a small part of the cost of reading the gang."""
+    group = find_group(state, key)
+    sources: list[Record] = [*([group] if group else []), member, *state.owners(member)]
+    return _queue(state, member.namespace, group, sources)
 
 
 def _sort_pods(gang: Gang, pods: Iterable[Pod]) -> None:
@@ -119,15 +128,15 @@ def _stated(sources: list[Record], key: str) -> str | None:
     return None
 
 
-def _queue(state: State, gang: Gang, sources: list[Record]) -> str:
-    named = gang.group.queue if gang.group else ""
+def _queue(state: State, namespace: str, group: PodGroup | None, sources: list[Record]) -> str:
+    named = group.queue if group else ""
     if named and named != DEFAULT:
         return named
     # Schemas and operators fill in `default`, so it does not show that the user chose it.
     if stated := _stated(sources, names.QUEUE_NAME):
         return stated
-    namespace = state.namespaces.get(gang.namespace)
-    return (namespace and namespace.annotations.get(names.DEFAULT_QUEUE)) or DEFAULT
+    home = state.namespaces.get(namespace)
+    return (home and home.annotations.get(names.DEFAULT_QUEUE)) or DEFAULT
 
 
 def _topology(sources: list[Record]) -> TopologyRequest | None:
@@ -160,3 +169,18 @@ def _read_run_time(
     if live and all(pod.deadline is not None for pod in live):
         limits.append(max(pod.deadline or 0.0 for pod in live))
     gang.run_time = min(limits, default=None)
+
+
+def _read_checkpoint(gang: Gang, sources: list[Record]) -> None:
+    for text in {source.annotations.get(names.LAST_CHECKPOINT) for source in sources}:
+        if text is None:
+            continue
+        try:
+            moment = datetime.fromisoformat(text.strip())
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            gang.checkpoint = max(gang.checkpoint, seconds)
+        except (ValueError, OverflowError):
+            gang.warnings += (
+                f"{names.LAST_CHECKPOINT} is ignored: {text[:64]!r} is not a time such as "
+                "2030-01-31T12:00:00Z",
+            )

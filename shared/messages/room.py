@@ -1,9 +1,9 @@
 """`muster.room.*`: asking the allocator for room, and the allocator asking for room back.
 
 A granted hold lives in the allocator's memory until its expiry. Whoever asked must store it,
-in the annotation `names.HOLD` of the object that `Purpose` names, before acting on it. From then on it
-ends with that annotation or object, with its expiry, or when pods have used it up. Asking again
-with the same id gives the same hold.
+in the annotation `names.HOLD` of the object that `Purpose` names, before acting on it. From then
+on it ends with that annotation or object, with its expiry, or when pods have used it up. Asking
+again with the same id gives the same hold.
 """
 
 from shared.messages.subject import Call, Topic

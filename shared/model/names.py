@@ -16,6 +16,7 @@ PLAN = "muster.dev/plan"
 PLAN_NEXT = "muster.dev/plan-next"
 HOLD = "muster.dev/hold"
 CLAIMED_HOLD = "muster.dev/claimed-hold"
+BACKFILLED = "muster.dev/backfilled"  # it took reserved room, on its word to end in time
 AVOID_NODES = "muster.dev/avoid-nodes"
 SPARE = "muster.dev/spare"
 RESIZED_AT = "muster.dev/resized-at"

@@ -1,5 +1,7 @@
 """The settings file that `--config` names, which every service reads whole."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -8,7 +10,7 @@ import yaml
 from shared.errors import MusterError
 from shared.model.durations import Duration, parse_duration
 from shared.model.kinds import SOURCES, Kind
-from shared.settings.descheduler import DeschedulerSettings
+from shared.settings.descheduler import DeschedulerSettings, with_policy
 from shared.settings.elastic import ElasticSettings
 from shared.settings.scheduling import GangSettings, ScopeSettings, SharingSettings
 from shared.settings.section import Section
@@ -38,12 +40,23 @@ class Settings(Section, frozen=True, kw_only=True):
 def load_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
-    try:
-        with path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
+    with _blaming(path):
+        document = with_policy(_read(path), lambda name: _read(path.parent / name))
+        return parse_settings(document)
+
+
+def _read(path: Path) -> object:
+    with _blaming(path), path.open("rb") as file:
+        text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
-            raise MusterError(f"{path}: a settings file may have at most 1 MiB")
-        return parse_settings(yaml.safe_load(text))
+            raise ValueError("a settings file may have at most 1 MiB")
+        return yaml.safe_load(text)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise MusterError(f"cannot read the settings {path}: {error.strerror}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -1,0 +1,29 @@
+"""`muster.decision.made`: what the allocator did, for people who watch."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from shared.messages.subject import Topic
+
+
+class Verb(StrEnum):
+    BIND = "bind"
+    WAIT = "wait"
+    RESERVE = "reserve"
+    EVICT = "evict"
+    SHRINK = "shrink"
+    MOVE = "move"
+    RELEASE = "release"
+
+
+class Decision(Struct, frozen=True, kw_only=True, gc=False):
+    """One decision about one gang."""
+
+    time: float
+    gang: str  # its key
+    action: Verb
+    message: str
+
+
+MADE = Topic("muster.decision.made", Decision)
