@@ -6,14 +6,12 @@ from typing import Any
 import msgspec
 import structlog
 
+from shared.bus.sharing import Sharing
 from shared.messages.state import Batch, Heartbeat
 from shared.model.kinds import RECORD_TYPES, Kind
 from shared.model.pod import Pod
 from shared.model.record import Record
-from shared.model.shape import Shape
 from shared.model.state import Position, State
-
-MOST_SHARED_SHAPES = 20_000
 
 # The records' type depends on the kind, so a listener declares the types that it expects.
 Listener = Callable[[Kind, Any, Any], object]
@@ -21,7 +19,6 @@ Listener = Callable[[Kind, Any, Any], object]
 log = structlog.get_logger()
 
 _DECODERS = {kind: msgspec.json.Decoder(record) for kind, record in RECORD_TYPES.items()}
-_fingerprint = msgspec.msgpack.Encoder().encode
 
 
 class Mirror:
@@ -41,7 +38,7 @@ class Mirror:
         self._awaited: dict[Kind, int] = {}
         self._awaited_before: dict[Kind, int] = {}
         self._broken = False
-        self._shapes: dict[bytes, Shape] = {}
+        self._sharing = Sharing()
 
     @property
     def complete(self) -> bool:
@@ -103,8 +100,7 @@ class Mirror:
             for key in [key for key in table if key not in records]:
                 self._remove(kind, table, key)
             for key, record in records.items():
-                if table.get(key) != record:
-                    self._put(kind, table, key, record)
+                self._put(kind, table, key, record)
         else:
             table.update(records)
         self._numbers[kind] = number
@@ -113,25 +109,22 @@ class Mirror:
                 self.take_batch(batch)
 
     def decode(self, kind: Kind, encoded: Iterable[msgspec.Raw]) -> dict[str, Record]:
+        """Records that the state has already are reused, so a second snapshot takes no memory."""
         records: dict[str, Record] = {}
-        decode = _DECODERS[kind].decode
+        decode, table = _DECODERS[kind].decode, self.state.table(kind)
         for raw in encoded:
             try:
                 record = decode(raw)
             except ValueError as error:
                 log.error("dropped a record", kind=kind.value, cause=str(error))
                 continue
-            if isinstance(record, Pod):
-                self._share_shape(record)
-            records[record.key] = record
+            key = record.key
+            if (known := table.get(key)) == record:
+                record = known
+            elif isinstance(record, Pod):
+                self._sharing.apply_to(record)
+            records[key] = record
         return records
-
-    def _share_shape(self, pod: Pod) -> None:
-        if len(self._shapes) > MOST_SHARED_SHAPES:
-            self._shapes.clear()
-        shape = self._shapes.setdefault(_fingerprint(pod.shape), pod.shape)
-        # Nobody else has seen the pod yet, and a copy would double the cost of a snapshot.
-        msgspec.structs.force_setattr(pod, "shape", shape)
 
     def _enter(self, epoch: str) -> None:
         if epoch != self.epoch:
@@ -161,6 +154,8 @@ class Mirror:
 
     def _put(self, kind: Kind, table: dict[str, Record], key: str, new: Record) -> None:
         old = table.get(key)
+        if old is new:
+            return
         if old is not None and old.uid != new.uid:  # A namesake is another object.
             self._remove(kind, table, key)
             old = None

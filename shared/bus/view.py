@@ -11,7 +11,15 @@ from prometheus_client import Counter, Histogram
 from shared.bus.bus import Bus
 from shared.bus.errors import BusError
 from shared.bus.mirror import Listener, Mirror
-from shared.messages.state import BATCHES, HEARTBEAT, SNAPSHOT, Batch, Heartbeat, SnapshotRequest
+from shared.messages.state import (
+    BATCHES,
+    HEARTBEAT,
+    SNAPSHOT,
+    Batch,
+    Heartbeat,
+    SnapshotChunk,
+    SnapshotRequest,
+)
 from shared.model.kinds import Kind
 from shared.model.record import Record
 from shared.model.state import Position, State
@@ -19,6 +27,7 @@ from shared.model.state import Position, State
 SILENCE_SECONDS = 3.0
 TICK_SECONDS = 0.25
 CHUNK_TIMEOUT = 3.0
+DECODED_AT_ONCE = 100
 
 LAG = Histogram(
     "muster_bus_lag_seconds",
@@ -164,18 +173,32 @@ class View:
     async def _load(self, kind: Kind) -> None:
         self._mirror.begin_snapshot(kind)
         try:
-            first = chunk = await self._bus.ask(SNAPSHOT, SnapshotRequest(kind=kind), CHUNK_TIMEOUT)
-            epoch = first.heartbeat.position.epoch
+            first = await self._bus.ask(SNAPSHOT, SnapshotRequest(kind=kind), CHUNK_TIMEOUT)
             self._take_heartbeat(first.heartbeat)
-            records: dict[str, Record] = self._mirror.decode(kind, first.records)
-            while chunk.next is not None:
-                request = SnapshotRequest(kind=kind, number=first.number, start=chunk.next)
-                chunk = await self._bus.ask(SNAPSHOT, request, CHUNK_TIMEOUT)
-                if (chunk.heartbeat.position.epoch, chunk.number) != (epoch, first.number):
-                    return
-                records |= self._mirror.decode(kind, chunk.records)
-            self._mirror.take_snapshot(kind, epoch, first.number, records)
+            if (records := await self._read_snapshot(kind, first)) is None:
+                return
+            self._mirror.take_snapshot(kind, first.heartbeat.position.epoch, first.number, records)
         finally:
             self._mirror.end_snapshot()
         SNAPSHOTS.inc()
         self.wake()
+
+    async def _read_snapshot(self, kind: Kind, first: SnapshotChunk) -> dict[str, Record] | None:
+        """None if the watcher no longer has it. A chunk is decoded while the next is on its way."""
+        records: dict[str, Record] = {}
+
+        async def decode(chunk: SnapshotChunk) -> None:
+            for start in range(0, len(chunk.records), DECODED_AT_ONCE):
+                await asyncio.sleep(0)
+                records.update(self._mirror.decode(kind, chunk.records[start:][:DECODED_AT_ONCE]))
+
+        chunk, epoch = first, first.heartbeat.position.epoch
+        while chunk.next is not None:
+            request = SnapshotRequest(kind=kind, number=first.number, start=chunk.next)
+            chunk, _ = await asyncio.gather(
+                self._bus.ask(SNAPSHOT, request, CHUNK_TIMEOUT), decode(chunk)
+            )
+            if (chunk.heartbeat.position.epoch, chunk.number) != (epoch, first.number):
+                return None
+        await decode(chunk)
+        return records
