@@ -39,6 +39,7 @@ class Cause(StrEnum):
     INVALID_TOPOLOGY = "InvalidTopology"  # an unknown tier name, or a broken HyperNode
     VOLUMES = "VolumesNotReady"  # a claim is missing, or waits for another controller
     UNSUPPORTED = "UnsupportedConstraint"
+    MEMBERS = "NotEnoughTasks"  # a role or a subgroup lacks pods
     SEARCH_BOUND = "SearchLimitReached"
 
 
@@ -50,3 +51,15 @@ class Misfit(Value, frozen=True, kw_only=True):
     def wants_room(self) -> bool:
         """Whether freeing room or adding nodes could change the answer."""
         return self.cause in (Cause.RESOURCES, Cause.TOPOLOGY, Cause.SEARCH_BOUND)
+
+
+def subgroup_of(
+    policies: tuple[SubgroupPolicy, ...], pod: Pod
+) -> tuple[SubgroupPolicy, tuple[str, ...]] | None:
+    """The first policy that captures the pod, and the label values that name its subgroup."""
+    for policy in policies:
+        values = tuple(pod.labels.get(key, "") for key in policy.match_label_keys)
+        selected = policy.selector is None or policy.selector.matches(pod.labels)
+        if values and all(values) and selected:
+            return policy, values
+    return None

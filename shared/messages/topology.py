@@ -1,0 +1,20 @@
+"""The allocator's question to the topology service: which of these domains is best?"""
+
+from shared.messages.subject import Call
+from shared.model.record import Value
+
+
+class RankRequest(Value, frozen=True, kw_only=True):
+    gang: str
+    count: int  # pods
+    # Domains that hold the gang, each with the number of idle nodes that it would start to use.
+    candidates: dict[str, int]
+    # How many of the gang's pods each domain's own nodes have room for, where that is any.
+    slots: dict[str, int]
+
+
+class RankReply(Value, frozen=True, kw_only=True):
+    domains: tuple[str, ...] = ()  # the best few, best first; only those that the scorer knows
+
+
+RANK = Call("muster.topology.rank", RankRequest, RankReply)

@@ -1,0 +1,136 @@
+"""Sorts a gang's pods into cohorts: sets of pods that every rule treats alike."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from shared.model.amounts import PODS
+from shared.model.pod import Pod
+from shared.model.shape import Shape
+from shared.placement.arrays import LARGEST, Counts, Mask
+from shared.placement.cluster import Cluster
+from shared.placement.demand import Cause, Demand, Misfit
+from shared.placement.filters import open_nodes
+from shared.placement.interpod import RuleReader, is_sociable, matches_of
+from shared.placement.nodes import NodeTable
+from shared.placement.rules import Apart, Near, Rule
+from shared.placement.volumes import NO_STORAGE, Storage, claim_keys, storage_of
+
+# More than any gang has, and few enough that sums over all nodes cannot overflow.
+_MAX_SLOTS = np.int64(1 << 20)
+_ZERO, _ONE = np.int64(0), np.int64(1)
+_ENCODER = msgspec.msgpack.Encoder(order="deterministic")
+
+
+@dataclass(eq=False, slots=True)
+class Cohort:
+    pods: list[Pod]
+    storage: Storage
+    needs: dict[int, int]  # by column, with the one that a pod takes of `pods`
+    open: Mask  # the nodes that it may use, room and `rules` aside
+    settled: list[Rule] = field(default_factory=list)  # those that `open` already reflects
+    rules: list[Rule] = field(default_factory=list)  # those that change as the gang is placed
+    rivals: frozenset[int] = frozenset()  # cohorts that it cannot share a node with
+    solitary: bool = False  # it is its own rival
+    penalties: Counts | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.pods[0].shape
+
+    def refusal(self) -> Misfit | None:
+        if needs := self.shape.unsupported:
+            message = f"pod {self.pods[0].name} needs {needs[0]}, which Muster cannot check"
+            return Misfit(cause=Cause.UNSUPPORTED, message=message)
+        return self.storage.refusal
+
+    @property
+    def coupled(self) -> bool:
+        """Whether a rule makes one pod's node matter to the others' beyond that node."""
+        return any(not _is_rivalry(rule) for rule in self.rules)
+
+    def slots(self, free: Counts, open_rows: Mask) -> Counts:
+        """How many of its pods each of some nodes has room for."""
+        slots = open_rows * (_ONE if self.solitary else _MAX_SLOTS)
+        for column, amount in self.needs.items():
+            left = free[:, column]
+            np.minimum(slots, left if amount == 1 else left // amount, out=slots)
+        return np.maximum(slots, _ZERO, out=slots)
+
+
+def sort_into_cohorts(
+    cluster: Cluster, demand: Demand, pods: Sequence[Pod], *, soft_spread: bool = False
+) -> list[Cohort]:
+    """In the order of their first pods. `soft_spread` makes preferred spreading required."""
+    table = cluster.table
+    cohorts = [
+        _cohort(table, demand, members, storage) for members, storage in _alike(cluster, pods)
+    ]
+    if cluster.neighbours.repulsions or any(
+        is_sociable(cohort.shape) or cohort.storage is not NO_STORAGE for cohort in cohorts
+    ):
+        peers = [(cohort.pods[0], cohort.storage) for cohort in cohorts] if len(pods) > 1 else []
+        reader = RuleReader(cluster, peers)
+        for index, cohort in enumerate(cohorts):
+            for rule in reader.rules(cohort.pods[0], cohort.storage, soft_spread=soft_spread):
+                _adopt(cohort, index, rule)
+    return cohorts
+
+
+def _alike(cluster: Cluster, pods: Sequence[Pod]) -> list[tuple[list[Pod], Storage]]:
+    by_shape: dict[bytes, list[Pod]] = {}
+    members: list[Pod] = []
+    previous = None
+    for pod in pods:
+        if pod.shape != previous:
+            previous, members = pod.shape, by_shape.setdefault(_ENCODER.encode(pod.shape), [])
+        members.append(pod)
+
+    namespaces, neighbours = cluster.state.namespaces, cluster.neighbours
+    matches = {match for same in by_shape.values() for match in matches_of(same[0])}
+    users = Counter(key for pod in pods if pod.claims for key in claim_keys(pod))
+    if not (matches or users or neighbours.repulsions):
+        return [(same, NO_STORAGE) for same in by_shape.values()]
+    alike: dict[Hashable, tuple[list[Pod], Storage]] = {}
+    for encoded, same in by_shape.items():
+        for pod in same:
+            storage = storage_of(cluster, pod, users) if pod.claims else NO_STORAGE
+            met = tuple([match.covers(pod, namespaces) for match in matches])
+            key = (encoded, storage, met, neighbours.repelling(pod))
+            alike.setdefault(key, ([], storage))[0].append(pod)
+    return list(alike.values())
+
+
+def _cohort(table: NodeTable, demand: Demand, pods: list[Pod], storage: Storage) -> Cohort:
+    shape = pods[0].shape
+    needs = {table.column[PODS]: 1}
+    possible = not (shape.unsupported or storage.refusal)
+    for resource, amount in shape.requests.items():
+        if resource not in table.column or amount > LARGEST:
+            possible = possible and not amount
+        elif amount > 0:
+            needs[table.column[resource]] = amount
+    mask = open_nodes(table, demand, shape, storage)
+    return Cohort(pods, storage, needs, mask if possible else np.zeros_like(mask))
+
+
+def _adopt(cohort: Cohort, index: int, rule: Rule) -> None:
+    only_itself = rule.feeders == {index}
+    # Pods that join their like open no new place to each other.
+    joins = isinstance(rule, Near) and only_itself and rule.counts.any()
+    settled = not rule.feeders or joins or (only_itself and len(cohort.pods) == 1)
+    if settled or isinstance(rule, Apart):
+        cohort.open = cohort.open & rule.passed()
+        cohort.settled.append(rule)
+    if not settled:
+        cohort.rules.append(rule)
+        if _is_rivalry(rule):
+            cohort.rivals |= rule.feeders
+            cohort.solitary = index in cohort.rivals
+
+
+def _is_rivalry(rule: Rule) -> bool:
+    return isinstance(rule, Apart) and rule.per_node

@@ -1,0 +1,141 @@
+"""Places like pods by counting slots and summing them up the tree. This is the usual case."""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from shared.gangs import roles
+from shared.placement.arrays import Counts, Indexes
+from shared.placement.choosing import Chooser
+from shared.placement.filling import GPU_SHIFT, fill, packing_keys
+from shared.placement.network.racks import cover, cover_domain, fewest, rings
+from shared.placement.problem import Asking, Problem
+
+
+def most_that_fit(problem: Problem, slots: Counts) -> int:
+    if problem.reach.limit is None:
+        return int(slots.sum())
+    return int(problem.reach.room(slots).max(initial=0))
+
+
+class Counting:
+    """For a countable problem that fits. `wish` counts the pods that will follow, too."""
+
+    def __init__(self, problem: Problem, wish: int, chooser: Chooser) -> None:
+        self._problem = problem
+        self._tree = problem.table.tree
+        self._reach = problem.reach
+        self._cohort = problem.cohorts[0]
+        self._slots = problem.slots[0]
+        self._count = len(self._cohort.pods)
+        self._wish = wish
+        self._chooser = chooser
+
+    def rows(self) -> Asking[list[int]]:
+        """A row for each of the cohort's pods, in their order."""
+        everywhere = slice(0, len(self._slots))
+        if self._tree.flat:
+            return self._fill(everywhere, self._count)
+        if not self._keep_to_liked_nodes() and self._reach.request is None:
+            return self._fill(everywhere, self._count)
+        racks = self._tree.by_rack(self._slots)
+        if self._reach.survivor_rows:
+            return self._near_survivors(racks)
+        if self._wish == 1 and self._reach.request is None:
+            return self._alone(racks)
+        candidates, wish = self._lowest(racks)
+        opened = None if self._reach.request else self._idle_nodes_opened(candidates, wish)
+        ranked = yield from self._chooser.ranked(self._tree, racks, wish, candidates, opened)
+        chosen = cover_domain(self._tree, racks, ranked[0], wish)
+        return sorted(self._fill_racks(racks, chosen, self._count))
+
+    def _lowest(self, racks: Counts) -> tuple[Indexes, int]:
+        """The domains of the lowest tier that hold as much of the wish as any does."""
+        room = self._tree.by_domain(racks) * self._reach.allowed
+        wish = self._wish if self._wish == self._count else min(self._wish, int(room.max()))
+        fitting = (room >= wish).nonzero()[0]
+        tiers = self._tree.tier[fitting]
+        return fitting[tiers == tiers.min()], wish
+
+    def _keep_to_liked_nodes(self) -> bool:
+        """Gives up all but the best-liked nodes, unless that costs what the gang asked for."""
+        penalties = self._cohort.penalties
+        if penalties is None:
+            return True
+        liked = self._slots * (penalties == penalties[self._slots > 0].min())
+        if most_that_fit(self._problem, liked) < self._count:
+            return False
+        if self._reach.request and self._spread_of(liked) > self._spread_of(self._slots):
+            return False
+        self._slots = liked
+        return True
+
+    def _spread_of(self, slots: Counts) -> tuple[int, int, int]:
+        tree, racks = self._tree, self._tree.by_rack(slots)
+        candidates, wish = self._lowest(racks)
+        needed = min(fewest(racks[each : tree.end[each]].tolist(), wish) for each in candidates)
+        return -wish, int(tree.tier[candidates[0]]), needed
+
+    def _idle_nodes_opened(self, candidates: Indexes, wish: int) -> Counts | None:
+        table, slots = self._problem.table, self._slots
+        begun = self._tree.by_rack(slots * (table.gpus_in(self._problem.free) < table.gpus))
+        if not begun.any():
+            return None
+        short = np.maximum(wish - self._tree.by_domain(begun)[candidates], 0)
+        opened: Counts = -(-short // slots.max())
+        return opened
+
+    def _alone(self, racks: Counts) -> list[int]:
+        """A lone pod talks to nobody, so the best node comes first, and its rack breaks ties."""
+        tree, usable = self._tree, self._slots > 0
+        keys = packing_keys(self._problem.table, self._problem.free, None) >> GPU_SHIFT
+        candidates = tree.by_rack(usable & (keys == keys[usable].min())).nonzero()[0]
+        above = tree.by_domain(racks)[tree.parent[candidates]]
+        return self._fill(tree.rack(candidates[np.lexsort((above, racks[candidates]))[0]]), 1)
+
+    def _near_survivors(self, racks: Counts) -> list[int]:
+        occupied = self._reach.occupied()
+        wanted = self._neighbours_racks(racks) if len(occupied) > 1 else [None] * self._count
+        rows: dict[int | None, list[int]] = {None: []}
+        for rack in sorted({rack for rack in wanted if rack is not None}):
+            rows[rack] = self._fill(self._tree.rack(rack), wanted.count(rack))
+            self._slots = self._slots - np.bincount(rows[rack], minlength=len(self._slots))
+        left = wanted.count(None)
+        wish = self._wish - self._count + left
+        for ring in rings(self._tree, occupied, int(self._reach.enclosures[0])) if left else ():
+            if (room := int(racks[ring].sum())) and left:
+                chosen = cover(racks, ring, min(wish, room))
+                rows[None] += self._fill_racks(racks, chosen, min(left, room))
+                left, wish = left - min(left, room), wish - room
+        rows[None].sort()
+        unused = {rack: iter(each) for rack, each in rows.items()}
+        return [next(unused[rack]) for rack in wanted]
+
+    def _neighbours_racks(self, racks: Counts) -> list[int | None]:
+        """For each pod, the rack of a survivor next to it in rank, while that has room."""
+        tree, survivors = self._tree, self._reach.survivors
+        wanted: list[int | None] = []
+        for pod in self._cohort.pods:
+            after = bisect_left(survivors, roles.rank(pod), key=roles.rank)
+            nodes = (each.node for each in survivors[max(after - 1, 0) : after + 1])
+            homes = (int(tree.home[tree.row[node]]) for node in nodes if node in tree.row)
+            wanted.append(rack := next((home for home in homes if racks[home]), None))
+            if rack is not None:
+                racks[rack] -= 1
+        return wanted
+
+    def _fill_racks(self, racks: Counts, chosen: list[int], count: int) -> list[int]:
+        rows: list[int] = []
+        for rack in chosen:
+            if share := min(racks.item(rack), count - len(rows)):
+                rows += self._fill(self._tree.rack(rack), share)
+        return rows
+
+    def _fill(self, rows: slice, count: int) -> list[int]:
+        penalties = self._cohort.penalties
+        keys = packing_keys(
+            self._problem.table,
+            self._problem.free[rows],
+            None if penalties is None else penalties[rows],
+        )
+        return [rows.start + position for position in fill(self._slots[rows], keys, count)]

@@ -1,0 +1,69 @@
+"""Node labels as columns, so that a selector is matched against all nodes at once."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shared.model.node import Node
+from shared.model.selectors import NodeTerm, Requirement
+from shared.placement.arrays import Indexes, Mask
+from shared.placement.recent import Recent
+
+MISSING = 0  # the code of nodes that lack a label
+_KEPT_COLUMNS = 256
+
+
+class Column(NamedTuple):
+    codes: Indexes  # nodes with equal values have equal codes
+    code_of: dict[str | None, int]
+
+    @classmethod
+    def of(cls, values: Iterable[str | None]) -> "Column":
+        code_of: dict[str | None, int] = {None: MISSING}
+        codes = [code_of.setdefault(value, len(code_of)) for value in values]
+        return cls(np.array(codes, np.intp), code_of)
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether each node has a value of its own, as with the host name."""
+        return len(self.code_of) == len(self.codes) + 1
+
+    def satisfying(self, requirement: Requirement) -> Mask:
+        if requirement.operator in ("In", "NotIn"):
+            listed = np.zeros(len(self.code_of), bool)
+            listed[[self.code_of[v] for v in requirement.values if v in self.code_of]] = True
+            verdicts = listed if requirement.operator == "In" else ~listed
+        else:
+            labels = ({} if value is None else {requirement.key: value} for value in self.code_of)
+            verdicts = np.fromiter(map(requirement.matches, labels), bool)
+        return verdicts[self.codes]
+
+
+class LabelColumns:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = nodes
+        self._columns: Recent[Column] = Recent(_KEPT_COLUMNS)
+
+    def column(self, key: str) -> Column:
+        return self._columns.get(key, lambda: Column.of(n.labels.get(key) for n in self._nodes))
+
+    @property
+    def names(self) -> Column:
+        return self._columns.get(None, lambda: Column.of(node.name for node in self._nodes))
+
+    def satisfying(self, requirements: Iterable[Requirement]) -> Mask:
+        mask = np.ones(len(self._nodes), bool)
+        for requirement in requirements:
+            mask &= self.column(requirement.key).satisfying(requirement)
+        return mask
+
+    def matching_any(self, terms: Iterable[NodeTerm]) -> Mask:
+        mask = np.zeros(len(self._nodes), bool)
+        for term in terms:
+            if term.expressions or term.fields:
+                matched = self.satisfying(term.expressions)
+                for field in term.fields:
+                    matched &= self.names.satisfying(field)
+                mask |= matched
+        return mask

@@ -1,0 +1,36 @@
+"""Which of the domains that hold a gang is best."""
+
+import numpy as np
+
+from shared.messages.topology import RankReply, RankRequest
+from shared.placement.arrays import Counts, Indexes
+from shared.placement.network.racks import fewest
+from shared.placement.network.tree import Tree
+
+_SHORTLIST = 8
+
+
+def best_first(
+    tree: Tree, slots: Counts, count: int, candidates: Indexes, opened: Counts | None = None
+) -> list[int]:
+    """By tier, racks needed, idle nodes `opened`, and then room, its own and its parent's."""
+    room = tree.by_domain(slots)
+    racks = np.ones(len(candidates), np.int64)
+    for position in (slots[candidates] < count).nonzero()[0].tolist():
+        domain = candidates[position]
+        racks[position] = fewest(slots[domain : tree.end[domain]].tolist(), count)
+    keys = [room[tree.parent[candidates]], room[candidates], racks, tree.tier[candidates]]
+    if opened is not None:
+        keys.insert(2, opened)
+    ranked: list[int] = candidates[np.lexsort(keys)].tolist()
+    return ranked
+
+
+def rank(tree: Tree, request: RankRequest) -> RankReply:
+    """Domains that this tree does not have yet, or any more, are passed over."""
+    index = tree.index
+    slots = np.array([request.slots.get(name, 0) for name in tree.names], np.int64)
+    known = {index[name]: idle for name, idle in request.candidates.items() if name in index}
+    candidates, opened = np.array(list(known), np.intp), np.array(list(known.values()), np.int64)
+    ranked = best_first(tree, slots, request.count, candidates, opened)
+    return RankReply(domains=tuple(tree.names[domain] for domain in ranked[:_SHORTLIST]))

@@ -1,0 +1,105 @@
+"""One set of pods that must all be placed, with all that limits them."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from shared.messages.topology import RankReply, RankRequest
+from shared.model.pod import Pod
+from shared.placement.arrays import Counts
+from shared.placement.cluster import Cluster
+from shared.placement.cohorts import Cohort, sort_into_cohorts
+from shared.placement.demand import Demand, Misfit, subgroup_of
+from shared.placement.network.reach import Reach
+from shared.placement.nodes import NodeTable
+
+# The cohort and row of each pod, in an order in which each pod's rules hold, and its subgroup.
+Seat = tuple[int, int, int]
+NO_SUBGROUP = -1
+
+Result = TypeVar("Result")
+Asking = Generator[RankRequest, RankReply | None, Result]
+
+
+@dataclass(eq=False)
+class Subgroup:
+    name: str
+    reach: Reach
+    members: dict[int, list[Pod]] = field(default_factory=dict)  # by cohort
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.members.values()))
+
+
+@dataclass(eq=False, slots=True)
+class Problem:
+    gang: str
+    table: NodeTable
+    free: Counts
+    cohorts: list[Cohort]
+    reach: Reach
+    # If any pod is in a subgroup, every pod is in one of these.
+    subgroups: list[Subgroup] = field(default_factory=list)
+    _slots: list[Counts] | None = None
+
+    @classmethod
+    def of(
+        cls, cluster: Cluster, demand: Demand, pods: Sequence[Pod], *, soft_spread: bool = False
+    ) -> "Problem":
+        table = cluster.table
+        cohorts = sort_into_cohorts(cluster, demand, pods, soft_spread=soft_spread)
+        reach = Reach(table.tree, demand.topology, demand.survivors)
+        subgroups = _subgroups(table, demand, cohorts) if demand.subgroups else []
+        return cls(demand.gang, table, cluster.free, cohorts, reach, subgroups)
+
+    @property
+    def slots(self) -> list[Counts]:
+        """For each cohort, how many of its pods each node has room for, were it alone."""
+        if self._slots is None:
+            self._slots = [cohort.slots(self.free, cohort.open) for cohort in self.cohorts]
+        return self._slots
+
+    @property
+    def size(self) -> int:
+        return sum(len(cohort.pods) for cohort in self.cohorts)
+
+    @property
+    def countable(self) -> bool:
+        """Whether it fits wherever its slots add up."""
+        return len(self.cohorts) == 1 and not self.subgroups and not self.cohorts[0].coupled
+
+    def refusal(self) -> Misfit | None:
+        """Why no amount of room would do."""
+        for part in (*self.cohorts, self.reach, *(group.reach for group in self.subgroups)):
+            if refusal := part.refusal():
+                return refusal
+        return None
+
+
+def answer_unasked(asking: Asking[Result]) -> Result:
+    """Runs to the end as if the topology service did not answer."""
+    try:
+        while True:
+            asking.send(None)
+    except StopIteration as stop:
+        result: Result = stop.value
+        return result
+
+
+def _subgroups(table: NodeTable, demand: Demand, cohorts: list[Cohort]) -> list[Subgroup]:
+    policies = demand.subgroups
+    survivors: dict[object, list[Pod]] = {}
+    for pod in demand.survivors:
+        survivors.setdefault(subgroup_of(policies, pod), []).append(pod)
+    subgroups: dict[object, Subgroup] = {}
+    for index, cohort in enumerate(cohorts):
+        for pod in cohort.pods:
+            if (found := subgroup_of(policies, pod)) not in subgroups:
+                name = f"{found[0].name} {'/'.join(found[1])}".strip() if found else ""
+                request = found[0].topology if found else None
+                subgroups[found] = Subgroup(
+                    name, Reach(table.tree, request, survivors.get(found, ()))
+                )
+            subgroups[found].members.setdefault(index, []).append(pod)
+    return [] if subgroups.keys() == {None} else list(subgroups.values())

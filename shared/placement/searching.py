@@ -1,0 +1,201 @@
+"""Places gangs that cannot simply be counted: mixed sizes, coupled pods, subgroups.
+
+It first finds any arrangement within the hard limit, and only then looks for a closer one, with
+effort of its own. So looking for the best never costs a gang its start.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, islice
+
+import numpy as np
+
+from shared.placement.arrays import Indexes
+from shared.placement.bounds import Bounds
+from shared.placement.choosing import Chooser
+from shared.placement.counting import Counting, most_that_fit
+from shared.placement.effort import STEPS_TO_IMPROVE, Effort
+from shared.placement.network.racks import cover_domain, rings
+from shared.placement.network.ranking import best_first
+from shared.placement.packing import pack, take_room
+from shared.placement.problem import NO_SUBGROUP, Asking, Problem, Seat, answer_unasked
+from shared.placement.sequencing import Sequencer
+
+_DOMAINS_PER_TIER = 24
+_DOMAINS_COMPARED = 4
+_RACK_SETS_SEEN = 200
+_RACK_SETS_TRIED = 8
+
+
+def arrange(
+    problem: Problem, wish: int, chooser: Chooser, effort: Effort
+) -> Asking[list[Seat] | None]:
+    if not problem.countable:
+        search = Search(problem)
+        found = search.any_arrangement(effort)
+        return (yield from search.closest(found, chooser)) if found else None
+    if most_that_fit(problem, problem.slots[0]) < problem.size:
+        return None
+    rows = yield from Counting(problem, wish, chooser).rows()
+    return [(0, row, NO_SUBGROUP) for row in rows]
+
+
+class Search:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._tree = problem.table.tree
+        self._bounds = Bounds(problem)
+        self._coupled = any(cohort.coupled for cohort in problem.cohorts)
+        self._improving = Effort(STEPS_TO_IMPROVE)
+        self._tried: dict[int, list[Seat] | None] = {}
+
+    def any_arrangement(self, effort: Effort) -> list[Seat] | None:
+        tree, enclosures = self._tree, self._problem.reach.enclosures
+        hopeful = enclosures[self._bounds.hopeful[enclosures]]
+        room = tree.by_domain(self._bounds.slots)[hopeful]
+        for domain in hopeful[(-room).argsort(kind="stable")].tolist():
+            if seats := self._in_domain(domain, effort):
+                return seats
+        return None
+
+    def closest(self, found: list[Seat], chooser: Chooser) -> Asking[list[Seat]]:
+        tree, bounds = self._tree, self._bounds
+        if tree.flat:
+            return found
+        if self._problem.reach.survivor_rows:
+            return self._near_survivors() or found
+        hopeful = bounds.hopeful.nonzero()[0]
+        for tier in sorted(set(tree.tier[hopeful].tolist())):
+            candidates = hopeful[tree.tier[hopeful] == tier]
+            advised = yield from chooser.ranked(tree, bounds.slots, bounds.count, candidates, None)
+            if seats := self._in_fewest_racks(self._to_try(advised, candidates)):
+                return seats
+        return found
+
+    def _to_try(self, advised: list[int], candidates: Indexes) -> Iterator[int]:
+        """The tightest may all be too tight, so the roomiest get a turn as well."""
+        yield from advised[:_DOMAINS_PER_TIER]
+        ranked = best_first(self._tree, self._bounds.slots, self._bounds.count, candidates)
+        rest = (*ranked[:_DOMAINS_PER_TIER], *ranked[-_DOMAINS_PER_TIER:])
+        yield from (each for each in dict.fromkeys(rest) if each not in advised[:_DOMAINS_PER_TIER])
+
+    def _in_fewest_racks(self, domains: Iterator[int]) -> list[Seat] | None:
+        best: list[Seat] | None = None
+        compared = 0
+        for domain in domains:
+            if best and self._racks_used(best) <= self._bounds.fewest_racks(domain):
+                if self._racks_used(best) <= 2 - self._tree.is_leaf[domain]:
+                    break
+            elif seats := self._compact(domain):
+                best = min(best or seats, seats, key=self._racks_used)
+                if (compared := compared + 1) == _DOMAINS_COMPARED:
+                    break
+        return best
+
+    def _compact(self, domain: int) -> list[Seat] | None:
+        """An arrangement in few of the domain's racks."""
+        tree, bounds = self._tree, self._bounds
+        if tree.is_leaf[domain]:
+            return self._in_domain(domain, self._improving)
+        least = bounds.fewest_racks(domain)
+        tightest = cover_domain(tree, bounds.slots, domain, bounds.count)
+        if seats := self._in_racks(tightest):
+            return seats
+        if not (best := self._in_domain(domain, self._improving)):
+            return None
+        racks = bounds.racks(domain)
+        for size in range(least, min(self._racks_used(best), least + 3)):
+            sets = map(list, islice(combinations(racks, size), _RACK_SETS_SEEN))
+            for chosen in islice(filter(bounds.might_hold, sets), _RACK_SETS_TRIED):
+                if seats := self._in_racks(chosen):
+                    return seats
+        found = [best]
+
+        def suffice(size: int) -> bool:
+            if seats := self._in_racks(racks[:size]):
+                found.append(seats)
+            return seats is not None
+
+        if self._racks_used(best) > least + 3:
+            bisect_left(range(len(racks)), True, lo=least + 3, key=suffice)
+        return min(found, key=self._racks_used)
+
+    def _near_survivors(self) -> list[Seat] | None:
+        reach, bounds = self._problem.reach, self._bounds
+        inner: list[int] = []
+        for ring in rings(self._tree, reach.occupied(), int(reach.enclosures[0])):
+            roomiest = ring[(-bounds.slots[ring]).argsort(kind="stable")].tolist()
+            size = 1
+            while size < 2 * len(ring):
+                if seats := self._in_racks(inner + roomiest[:size]):
+                    return seats
+                size *= 2
+            inner += roomiest
+        return None
+
+    def _racks_used(self, seats: list[Seat]) -> int:
+        return len(set(self._tree.home[[row for _, row, _ in seats]].tolist()))
+
+    def _in_domain(self, domain: int, effort: Effort) -> list[Seat] | None:
+        if domain not in self._tried:
+            span = self._tree.span(domain)
+            self._tried[domain] = self._on(np.arange(span.start, span.stop), effort)
+        return self._tried[domain]
+
+    def _in_racks(self, racks: list[int]) -> list[Seat] | None:
+        if not self._bounds.might_hold(racks):
+            return None
+        chosen = np.zeros(len(self._tree.domains), bool)
+        chosen[racks] = True
+        return self._on(chosen[self._tree.home].nonzero()[0], self._improving)
+
+    def _on(self, rows: Indexes, effort: Effort) -> list[Seat] | None:
+        problem = self._problem
+        if not self._coupled:
+            if not problem.subgroups:
+                return pack(problem, rows, effort)
+            if seats := _subgroup_by_subgroup(problem, rows, effort):
+                return seats
+            if effort.exhausted or not pack(problem, rows, effort):
+                return None
+        return Sequencer(problem, rows, effort).run()
+
+
+def _subgroup_by_subgroup(problem: Problem, rows: Indexes, effort: Effort) -> list[Seat] | None:
+    """Places each subgroup as a gang of its own, the most constrained first."""
+    free = problem.free.copy(order="F")
+    inside = np.zeros(len(free), bool)
+    inside[rows] = True
+    open_rows = [cohort.open & inside for cohort in problem.cohorts]
+    seats: list[Seat] = []
+    for number, subgroup in sorted(
+        enumerate(problem.subgroups),
+        key=lambda pair: (
+            not pair[1].reach.survivor_rows,
+            pair[1].reach.limit is None,
+            pair[1].reach.limit,
+            -pair[1].size,
+        ),
+    ):
+        indexes = list(subgroup.members)
+        cohorts = [
+            replace(
+                cohort := problem.cohorts[index],
+                pods=pods,
+                open=open_rows[index],
+                rivals=frozenset(indexes.index(each) for each in cohort.rivals & set(indexes)),
+            )
+            for index, pods in subgroup.members.items()
+        ]
+        part = Problem(problem.gang, problem.table, free, cohorts, subgroup.reach)
+        chooser = Chooser(problem.gang, may_ask=False)
+        if not (found := answer_unasked(arrange(part, subgroup.size, chooser, effort))):
+            return None
+        for local, index in enumerate(indexes):
+            taken = [row for cohort_index, row, _ in found if cohort_index == local]
+            take_room(free, problem.cohorts[index], taken)
+            for rival in problem.cohorts[index].rivals:
+                open_rows[rival][taken] = False
+            seats += [(index, row, number) for row in taken]
+    return seats
