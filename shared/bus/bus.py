@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -13,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from prometheus_client import Counter
 
-from shared.bus.connection import Connection
+from shared.bus.connection import Connection, Tally
 from shared.bus.errors import CallFailed, NoAnswer
 from shared.bus.parts import HEADER_ROOM, Assembler, Headers
 from shared.messages.subject import Call, Topic
@@ -123,13 +124,21 @@ class Bus:
     ) -> None:
         """Each request goes to one replica, where it runs beside the others."""
         address = self.connection.client.new_inbox()
+        tally = self.connection.tallies[call.subject] = Tally(self._queue_group)
 
         async def respond(reply_to: str, data: bytes, headers: Headers) -> None:
             if ADDRESS_HEADER in headers:
                 await self.connection.send(reply_to, address.encode(), {})
                 return
             with within(headers.get(TRACE_HEADER, "")), inner_span(call.subject):
-                await self.connection.send(reply_to, *await _handle(call, handler, data))
+                started = time.monotonic_ns()
+                reply, labels = await _handle(call, handler, data)
+                tally.requests += 1
+                tally.nanoseconds += time.monotonic_ns() - started
+                if ERROR_HEADER in labels:
+                    tally.errors += 1
+                    tally.last_error = labels[ERROR_HEADER]
+                await self.connection.send(reply_to, reply, labels)
 
         def receive(raw: Msg, data: bytes, headers: Headers) -> None:
             if raw.reply and self._may_answer():
@@ -143,7 +152,9 @@ class Bus:
     async def leave(self, patience: float) -> None:
         """Take no more messages, and give running handlers `patience` seconds to finish."""
         while self._subscriptions:
-            await _unsubscribe(self._subscriptions.pop())
+            subscription = self._subscriptions.pop()
+            self.connection.tallies.pop(subscription.subject, None)
+            await _unsubscribe(subscription)
         if self._handlers and patience:
             await asyncio.wait(self._handlers, timeout=patience)
         for task in self._handlers:

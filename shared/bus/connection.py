@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import nats.errors
 import structlog
@@ -22,10 +23,22 @@ UNANSWERED_PINGS = 4
 log = structlog.get_logger()
 
 
+@dataclass
+class Tally:
+    """How a subject has been answered."""
+
+    queue_group: str
+    requests: int = 0
+    errors: int = 0
+    last_error: str = ""
+    nanoseconds: int = 0
+
+
 class Connection:
     def __init__(self) -> None:
         self.client = Client()
         self.on_disconnect: list[Callable[[], None]] = []
+        self.tallies: dict[str, Tally] = {}  # by subject, for those that are answered now
         self.closed = asyncio.Event()
         self.last_error = "timed out"
         self._lost_at = 0.0

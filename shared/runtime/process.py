@@ -4,9 +4,7 @@ import asyncio
 import gc
 import signal
 from contextlib import AsyncExitStack
-from importlib.metadata import version
 
-import nats.micro
 import structlog
 import tenacity
 import uvloop
@@ -16,6 +14,7 @@ from prometheus_client import Gauge, disable_created_metrics
 from shared.bus import Bus, View
 from shared.errors import MusterError
 from shared.kube import EventRecorder, Fault, Forbidden, Kube, KubeError
+from shared.runtime.discovery import Discovery
 from shared.runtime.probes import serving_http
 from shared.runtime.replica import Replica
 from shared.runtime.service import Context, Options, Service
@@ -103,12 +102,7 @@ async def _connect(
     if service.leads:
         await _first_contact(kube)
     bus = await stack.enter_async_context(Bus.connect(options.nats, name))
-    await nats.micro.add_service(
-        bus.connection.client,
-        name=name,
-        version=version("muster"),
-        metadata={"replica": replica.name},
-    )
+    await Discovery(bus.connection, name, replica.name).start()
     ctx = Context(
         settings=settings,
         scheduler_names=frozenset(options.scheduler_names),

@@ -1,12 +1,15 @@
 """What a replica does besides leading: probes, metrics, and failing loudly."""
 
 import asyncio
+import json
 
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from shared.bus import Bus, CallFailed
 from shared.errors import MusterError
+from shared.messages.health import HealthRequest, health_of
 from shared.model.kinds import Kind
 from shared.processes import free_port, is_listening
 from shared.runtime import Service
@@ -42,6 +45,26 @@ async def test_one_port_can_speak_for_several_services(nats):
             _, text = await get(port, "/metrics")
     [leading] = [f for f in text_string_to_metric_families(text) if f.name == "muster_leading"]
     assert {sample.labels["service"] for sample in leading.samples} == {"front", "back"}
+
+
+async def test_discovery_tells_what_a_replica_answers_and_how_often(nats):
+    terms = []
+
+    async def serve(ctx):
+        terms.append(ctx)
+
+    async with running(Service("found", (), False, serve), nats.url), Bus.connect(nats.url) as bus:
+        await until(lambda: terms)
+        await terms[0].bus.connection.client.flush()
+        await bus.ask(health_of("found"), HealthRequest(), 30)
+        with pytest.raises(CallFailed):
+            await bus.ask(health_of("found"), [], 30)
+        info, stats = [
+            json.loads((await bus.connection.client.request(subject, timeout=30)).data)
+            for subject in ("$SRV.INFO.muster-found", "$SRV.STATS.muster-found")
+        ]
+    assert [each["subject"] for each in info["endpoints"]] == ["muster.health.found"]
+    assert [(each["num_requests"], each["num_errors"]) for each in stats["endpoints"]] == [(2, 1)]
 
 
 async def test_a_background_task_that_fails_ends_the_replica(nats):
