@@ -1,0 +1,1 @@
+"""Makes every bind and eviction, and writes the status that the allocator reports."""

@@ -1,0 +1,151 @@
+"""Carries out bind plans: verify, provide volumes, bind."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from services.binder.core.ledger import Ledger, Refusal
+from services.binder.core.provisioning import Provisioning
+from services.binder.deliveries import Deliveries
+from services.binder.pod_bind import bind_pod
+from services.binder.volumes import Volumes
+from shared.kube.transport import CONCURRENT_WRITES
+from shared.messages.plan import Binding, BindOutcome, BindPlan, Verdict
+from shared.model.state import Position
+from shared.runtime import Context
+from shared.telemetry import span
+
+# An allocator that has stopped asking has died, and its successor does not count this room.
+ABANDONED_SECONDS = 10.0
+
+PLANS = Counter("muster_bind_plans", "Bind plans, by how they ended.", ["verdict"])
+PODS_BOUND = Counter("muster_pods_bound", "Pods that were given a node.")
+BIND_SECONDS = Histogram(
+    "muster_bind_seconds",
+    "Time from a plan's verification to its last bind, the wait for volumes included.",
+    buckets=(0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300),
+)
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Wait:
+    """A plan that keeps its room while volumes are provisioned."""
+
+    claims: Provisioning
+    pods: set[str]
+    asked_at: float
+    superseded: bool = False
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Binds:
+    def __init__(self, ctx: Context, on_bound: Callable[[BindPlan], None]) -> None:
+        self._ctx = ctx
+        self._on_bound = on_bound
+        self._ledger = Ledger(ctx.view.state, ctx.settings)
+        self._volumes = Volumes(ctx, self._ledger)
+        self._deliveries: Deliveries[BindOutcome] = Deliveries(ctx)
+        self._waits: dict[str, _Wait] = {}
+        ctx.view.listen(self._ledger.cluster.apply)
+        ctx.view.listen(self._volumes.apply)
+
+    async def answer(self, plan: BindPlan) -> BindOutcome:
+        if wait := self._waits.get(plan.id):
+            wait.asked_at = self._ctx.active_seconds()
+        if outcome := await self._deliveries.outcome(
+            plan.id, plan.position, lambda: self._carry_out(plan)
+        ):
+            return outcome
+        reason = ""
+        if (wait := self._waits.get(plan.id)) and wait.claims.outstanding():
+            reason = f"a volume is being provisioned for {wait.claims.describe()}"
+        return BindOutcome(id=plan.id, verdict=Verdict.WORKING, reason=reason)
+
+    async def _carry_out(self, plan: BindPlan) -> BindOutcome:
+        started = time.monotonic()
+        with span("bind gang", gang=plan.gang, plan=plan.id, pods=len(plan.bindings)) as step:
+            await self._supersede(plan)
+            bound = self._ledger.already_bound(plan)
+            bindings = [each for each in plan.bindings if each.pod.uid not in bound]
+            refusal = await self._prepare(plan, bindings) or await self._bind(bindings, bound)
+            outcome = self._outcome(plan, bound, refusal)
+            step.set(verdict=outcome.verdict.value, reason=outcome.reason)
+            if refusal:
+                log.warning(f"plan {outcome.verdict}", gang=plan.gang, cause=refusal.reason)
+            else:
+                log.debug("bound", gang=plan.gang, pods=len(bindings))
+        PLANS.labels(outcome.verdict.value).inc()
+        if bindings and not refusal:
+            BIND_SECONDS.observe(time.monotonic() - started)
+            self._on_bound(plan)
+        return outcome
+
+    async def _supersede(self, plan: BindPlan) -> None:
+        """A second plan for a pod comes from an allocator that knows nothing of the first."""
+        for wait in list(self._waits.values()):
+            if any(binding.pod.uid in wait.pods for binding in plan.bindings):
+                wait.superseded = True
+                await wait.ended.wait()
+
+    async def _prepare(self, plan: BindPlan, bindings: Sequence[Binding]) -> Refusal | None:
+        """Without a refusal, the pods are charged and may be bound."""
+        if refusal := self._ledger.admit(bindings):
+            return refusal
+        claims = Provisioning(self._ledger.state, bindings)
+        if not claims.nodes:
+            return None
+        now = self._ctx.active_seconds
+        wait = self._waits[plan.id] = _Wait(claims, {each.pod.uid for each in bindings}, now())
+
+        def wanted() -> bool:
+            return not wait.superseded and now() - wait.asked_at < ABANDONED_SECONDS
+
+        with span("provision volumes", claims=len(claims.nodes)):
+            refusal = await self._volumes.provide(claims, bindings, wanted)
+        del self._waits[plan.id]
+        wait.ended.set()
+        self._ledger.give_back(bindings)
+        # Time has passed, and only now is it known which nodes the volumes reach.
+        return refusal or self._ledger.admit(bindings)
+
+    async def _bind(self, bindings: Sequence[Binding], bound: set[str]) -> Refusal | None:
+        """Adds to `bound`. After a failure no further bind is begun: it might have to be undone."""
+        remaining = iter(bindings)
+        refusals: list[Refusal] = []
+
+        async def bind_some() -> None:
+            while not refusals and (binding := next(remaining, None)):
+                if refusal := await bind_pod(self._ctx, self._ledger, binding):
+                    refusals.append(refusal)
+                else:
+                    bound.add(binding.pod.uid)
+                    PODS_BOUND.inc()
+
+        await asyncio.gather(*(bind_some() for _ in bindings[:CONCURRENT_WRITES]))
+        self._ledger.give_back(each for each in bindings if each.pod.uid not in bound)
+        return refusals[0] if refusals else None
+
+    def _outcome(self, plan: BindPlan, bound: set[str], refusal: Refusal | None) -> BindOutcome:
+        position = self._ctx.view.position
+        if refusal is None:
+            return BindOutcome(id=plan.id, verdict=Verdict.BOUND, position=position)
+        return BindOutcome(
+            id=plan.id,
+            verdict=Verdict.CUT_SHORT if bound else Verdict.REFUSED,
+            bound=tuple(each.pod.uid for each in plan.bindings if each.pod.uid in bound),
+            reason=refusal.reason,
+            stale=refusal.stale or (refusal.by_rule and _is_past(position, plan.position)),
+            position=position,
+        )
+
+
+def _is_past(ours: Position, theirs: Position) -> bool:
+    return ours.epoch != theirs.epoch or any(
+        number > theirs.batches.get(kind, number) for kind, number in ours.batches.items()
+    )

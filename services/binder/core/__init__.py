@@ -1,0 +1,1 @@
+"""What the binder may write, and when, as functions of its view."""

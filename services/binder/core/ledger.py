@@ -1,0 +1,105 @@
+"""Checks plans against the view and the binds in flight, and charges those that pass."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shared.messages.plan import Binding, BindPlan
+from shared.model import names
+from shared.model.pod import Pod
+from shared.model.record import ObjectRef
+from shared.model.state import State
+from shared.placement import Cluster, violation
+from shared.settings import Settings
+
+
+class Refusal(Struct, frozen=True):
+    reason: str
+    stale: bool = False  # a pod of the plan has gone, or is bound already
+    by_rule: bool = False  # the view forbids it, which the allocator's may not yet have done
+
+
+def find_pod(state: State, ref: ObjectRef) -> Pod | None:
+    """None also where a namesake has taken its place."""
+    pod = state.pods.get(f"{ref.namespace}/{ref.name}")
+    return pod if pod and pod.uid == ref.uid else None
+
+
+class Ledger:
+    def __init__(self, state: State, settings: Settings) -> None:
+        self.state = state
+        self.cluster = Cluster(state, settings)
+        self._scope = settings.scope
+
+    def already_bound(self, plan: BindPlan) -> set[str]:
+        """UIDs of the pods that this plan has bound, as under an earlier binder."""
+        return {
+            pod.uid
+            for binding in plan.bindings
+            if (pod := find_pod(self.state, binding.pod))
+            and pod.node == binding.node
+            and pod.annotations.get(names.PLAN) == binding.annotations.get(names.PLAN)
+        }
+
+    def admit(self, bindings: Iterable[Binding]) -> Refusal | None:
+        """Charges all of the pods to their nodes, or none."""
+        admitted: list[Binding] = []
+        for binding in bindings:
+            if refusal := self._admit(binding):
+                self.give_back(admitted)
+                return refusal
+            admitted.append(binding)
+        return None
+
+    def recheck(self, binding: Binding) -> Refusal | None:
+        """Whether an admitted bind is still right, after time has passed."""
+        pod = self._unbound(binding)
+        if isinstance(pod, Refusal):
+            return pod
+        with self.cluster.without([replace(pod, node=binding.node)]):
+            return self._broken_rule(pod, binding.node)
+
+    def lost(self, binding: Binding) -> Refusal | None:
+        """Whether its pod or its node has gone."""
+        if binding.node not in self.state.nodes:
+            return Refusal(f"node {binding.node} has gone", stale=True)
+        pod = self._unbound(binding)
+        return pod if isinstance(pod, Refusal) else None
+
+    def give_back(self, bindings: Iterable[Binding]) -> None:
+        """For binds that are known not to have happened."""
+        for binding in bindings:
+            pod = find_pod(self.state, binding.pod)
+            if not (pod and pod.takes_room):  # Another scheduler may have bound it.
+                self.cluster.discharge(binding.pod.uid)
+
+    def _admit(self, binding: Binding) -> Refusal | None:
+        pod = self._unbound(binding)
+        if isinstance(pod, Refusal):
+            return pod
+        if self.cluster.charged(pod.uid):
+            return Refusal(f"pod {pod.name} is being bound already")
+        if refusal := self._broken_rule(pod, binding.node):
+            return refusal
+        self.cluster.charge(replace(pod, node=binding.node))
+        return None
+
+    def _unbound(self, binding: Binding) -> Pod | Refusal:
+        pod = find_pod(self.state, binding.pod)
+        if pod is None or pod.terminating or pod.finished:
+            return Refusal(f"pod {binding.pod.name} has gone", stale=True)
+        if pod.node:
+            return Refusal(f"pod {pod.name} is on node {pod.node} already", stale=True)
+        return pod
+
+    def _broken_rule(self, pod: Pod, node: str) -> Refusal | None:
+        if not self._scope.has_namespace(pod.namespace):
+            rule = "its namespace is outside Muster's scope"
+        elif pod.gates:
+            rule = f"it has the scheduling gate {pod.gates[0]}"
+        else:
+            rule = pod.problem or violation(self.cluster, pod, node)
+        if rule:
+            return Refusal(f"pod {pod.name} cannot go to node {node}: {rule}", by_rule=True)
+        return None

@@ -1,0 +1,75 @@
+"""Binds one pod, and finds out for certain whether that happened."""
+
+import asyncio
+import math
+import time
+
+from services.binder.core.ledger import Ledger, Refusal
+from services.binder.retries import PATIENCE, may_pass, retrying
+from shared.kube import Conflict, Fault, KubeError, NotFound, WriteRefused
+from shared.kube.transport import WRITE_TIMEOUT
+from shared.messages.plan import Binding
+from shared.runtime import Context
+
+FIRST_PAUSE = 0.05
+
+
+async def bind_pod(ctx: Context, ledger: Ledger, binding: Binding) -> Refusal | None:
+    """None means that the pod is on the node. A refusal means that it is not, and will not be."""
+    give_up_at, pause = math.inf, FIRST_PAUSE
+    may_land_until = 0.0
+    while True:
+        try:
+            await ctx.kube.bind(binding.pod, binding.node, binding.annotations)
+            return None
+        except WriteRefused:
+            raise
+        except KubeError as caught:
+            error = caught
+        now = time.monotonic()
+        give_up_at = min(give_up_at, now + PATIENCE)
+        if error.fault is Fault.AMBIGUOUS:
+            may_land_until = now + WRITE_TIMEOUT
+        if may_land_until or isinstance(error, Conflict | NotFound):
+            settled, refusal = await _read_pod(ctx, binding)
+            if settled:
+                return refusal
+        refusal = Refusal(f"the bind of pod {binding.pod.name} failed: {error}")
+        if not may_pass(error) or now + pause > give_up_at:
+            break
+        await asyncio.sleep(pause)
+        pause *= 2
+        if not ctx.view.in_step:
+            break
+        if changed := ledger.recheck(binding):
+            refusal = changed
+            break
+    if may_land_until:
+        settled, found = await _outwait(ctx, binding, may_land_until)
+        return found if settled else refusal
+    return refusal
+
+
+async def _outwait(ctx: Context, binding: Binding, until: float) -> tuple[bool, Refusal | None]:
+    """The room stays charged for as long as an unanswered bind could still land."""
+    while True:
+        left = until - time.monotonic()
+        settled, refusal = await _read_pod(ctx, binding)
+        if settled or left <= 0:
+            return settled, refusal
+        await asyncio.sleep(min(left, 1))
+
+
+async def _read_pod(ctx: Context, binding: Binding) -> tuple[bool, Refusal | None]:
+    """Whether the pod is past being bound by us, and if it is not on our node, why."""
+    name = binding.pod.name
+    pod = await retrying(math.inf)(ctx.kube.find, binding.pod)
+    if pod is None or pod["metadata"]["uid"] != binding.pod.uid:
+        return True, Refusal(f"pod {name} has gone", stale=True)
+    if (node := pod["spec"].get("nodeName")) == binding.node:
+        return True, None
+    if node:
+        return True, Refusal(f"pod {name} is on node {node} already", stale=True)
+    if "deletionTimestamp" in pod["metadata"]:
+        return True, Refusal(f"pod {name} has gone", stale=True)
+    return False, None

@@ -1,0 +1,1 @@
+"""Makes objects show what the allocator last reported."""

@@ -1,0 +1,95 @@
+"""Has the volumes of a plan provisioned for its nodes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import structlog
+
+from services.binder.core.ledger import Ledger, Refusal
+from services.binder.core.provisioning import Provisioning
+from services.binder.retries import may_pass, retrying
+from shared.kube import Conflict, KubeError, NotFound, WriteRefused
+from shared.messages.plan import Binding
+from shared.model import names
+from shared.model.durations import format_duration
+from shared.model.kinds import Kind
+from shared.model.record import ObjectRef, Record
+from shared.model.storage import Claim
+from shared.runtime import Context
+
+# Pods and nodes change too often to wake for; this is how late their loss is noticed.
+CHECK_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+class Volumes:
+    def __init__(self, ctx: Context, ledger: Ledger) -> None:
+        self._ctx = ctx
+        self._ledger = ledger
+        self._changed = asyncio.Event()
+
+    def apply(self, kind: Kind, old: Record | None, new: Record | None) -> None:
+        if kind in (Kind.CLAIMS, Kind.VOLUMES):
+            self._changed.set()
+            self._changed.clear()
+
+    async def provide(
+        self, claims: Provisioning, bindings: Sequence[Binding], wanted: Callable[[], bool]
+    ) -> Refusal | None:
+        """None once every claim has its volume."""
+        timeout = self._ctx.settings.gangs.volume_timeout
+        deadline = self._ctx.active_seconds() + timeout
+        while wanted():
+            if self._ctx.view.in_step:
+                refusal = self._obstacle(claims, bindings)
+                if not (refusal or claims.outstanding()):
+                    return None
+                if not refusal and self._ctx.active_seconds() > deadline:
+                    refusal = Refusal(
+                        f"no volume came for {claims.describe()} in {format_duration(timeout)}"
+                    )
+                if refusal := refusal or await self._mark(claims):
+                    await asyncio.gather(*map(self._unmark, claims.to_unmark()))
+                    return refusal
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), CHECK_SECONDS)
+        # The claims keep their nodes, which lead the next plan to the volumes being made.
+        return Refusal("the plan was abandoned while its volumes were provisioned")
+
+    def _obstacle(self, claims: Provisioning, bindings: Sequence[Binding]) -> Refusal | None:
+        if failure := claims.failure():
+            return Refusal(failure)
+        return next(filter(None, map(self._ledger.lost, bindings)), None)
+
+    async def _mark(self, claims: Provisioning) -> Refusal | None:
+        refusals = await asyncio.gather(*(self._mark_one(claims, c) for c in claims.unmarked()))
+        return next(filter(None, refusals), None)
+
+    async def _mark_one(self, claims: Provisioning, claim: Claim) -> Refusal | None:
+        annotations = {names.SELECTED_NODE: claims.nodes[claim.key]}
+        metadata = {"resourceVersion": claim.resource_version, "annotations": annotations}
+        try:
+            await self._ctx.kube.patch(_ref(claim), {"metadata": metadata})
+            claims.mark(claim)
+        except WriteRefused:
+            raise
+        except KubeError as error:
+            # Otherwise the view will show what became of the claim, and the next round acts on it.
+            if not (may_pass(error) or isinstance(error, Conflict | NotFound)):
+                return Refusal(f"claim {claim.key} cannot be given its node: {error}")
+        return None
+
+    async def _unmark(self, claim: Claim) -> None:
+        metadata = {"uid": claim.uid, "annotations": {names.SELECTED_NODE: None}}
+        try:
+            await retrying()(self._ctx.kube.patch, _ref(claim), {"metadata": metadata})
+        except KubeError as error:
+            log.warning("a claim keeps its selected node", claim=claim.key, cause=str(error))
+
+
+def _ref(claim: Claim) -> ObjectRef:
+    return ObjectRef(
+        api_version="v1", kind="PersistentVolumeClaim", namespace=claim.namespace, name=claim.name
+    )

@@ -1,0 +1,95 @@
+"""What must come true once faults have stopped."""
+
+from collections import Counter
+
+from tests.chaos.checker import world as w
+from tests.chaos.checker.world import Violation
+
+
+def check_rest(world):
+    gangs = world.gangs().values()
+    violations = [*_leftovers(world, gangs), *_wrong_usage(world)]
+    for gang in gangs:
+        violations += _partial(gang)
+        violations += _wrong_reasons(gang)
+        if _fits(world, gang):
+            violations.append(Violation(4, f"{gang.name} fits, and has not started"))
+    return violations
+
+
+def _partial(gang):
+    """A gang that ran whole may go on without a member for as long as no replacement exists."""
+    if gang.bound and gang.missing > 0 and (gang.waiting or _was_cut_short(gang)):
+        yield Violation(1, f"{gang.name} runs {gang.missing} below its minimum of {gang.minimum}")
+
+
+def _was_cut_short(gang):
+    """A pod's plan went on to a member that still exists, and never got its node."""
+    unbound = {w.uid(pod) for pod in gang.pods if not w.node_of(pod)}
+    return any(w.annotation(pod, "muster.dev/plan-next") in unbound for pod in gang.bound)
+
+
+def _wrong_reasons(gang):
+    lacks_members = len(gang.waiting) < gang.missing
+    for pod in gang.waiting:
+        shown = w.condition(pod, "PodScheduled")
+        reason, message = shown.get("reason"), shown.get("message", "")
+        if not (shown.get("status") == "False" and reason and message):
+            yield Violation(5, f"{w.name(pod)} waits without a reason")
+        elif flaw := w.labels(pod).get(w.FLAW):
+            if flaw not in message:
+                yield Violation(7, f"{w.name(pod)} is not told of {flaw!r}, but {message!r}")
+        elif reason == ("Unschedulable" if lacks_members else "NotEnoughTasks"):
+            yield Violation(5, f"{w.name(pod)} has the untrue reason {reason}: {message}")
+
+
+def _fits(world, gang):
+    """In room that nobody uses or has reserved. The pods of a gang are alike."""
+    needed = max(gang.missing, 1)
+    if len(gang.waiting) < needed or any(map(w.must_wait, gang.waiting)):
+        return False
+    pod = gang.waiting[0]
+    slots, occupied = Counter(), set()
+    for name, node in world["nodes"].items():
+        domain = w.labels(node).get(w.RACK) if gang.one_rack else None
+        if any(w.node_of(member) == name for member in gang.bound):
+            occupied.add(domain)
+        if not (w.closed_to(node, pod) or w.annotation(node, w.RESERVED)):
+            slots[domain] += _slots(node, world.pods_on(name), pod)
+    return any(slots[domain] >= needed for domain in occupied or slots)
+
+
+def _slots(node, neighbours, pod):
+    if any(w.repels(pod, other) or w.repels(other, pod) for other in neighbours):
+        return 0
+    free = w.allocatable(node) - w.used_by(neighbours)
+    slots = min(free[resource] // amount for resource, amount in w.used_by([pod]).items())
+    return min(slots, 1) if w.repels(pod, pod) else slots
+
+
+def _leftovers(world, gangs):
+    for keeper, hold in world.holds():
+        yield Violation(4, f"{keeper} still stores a hold for {hold['purpose']}")
+    waiting = {gang.name for gang in gangs if gang.waiting}
+    for name, node in world["nodes"].items():
+        gang = w.annotation(node, w.RESERVED).rpartition("/")[2]
+        kept = w.annotation(node, "cluster-autoscaler.kubernetes.io/scale-down-disabled")
+        if (gang or kept) and gang not in waiting:
+            yield Violation(4, f"{name} is still reserved, for {gang or 'nobody'}")
+    for name, migration in world["migrations"].items():
+        if migration.get("status", {}).get("phase") not in ("Succeeded", "Failed", "Aborted"):
+            yield Violation(4, f"the migration {name} has not ended")
+
+
+def _wrong_usage(world):
+    """Whether or not pods that are terminating count."""
+    ours = [pod for pod in world["pods"].values() if w.is_musters(pod) and w.node_of(pod)]
+    least = w.used_by(filter(w.is_live, ours))[w.GPU]
+    most = w.used_by(pod for pod in ours if not w.has_ended(pod))[w.GPU]
+    shown = sum(
+        w.amounts(queue.get("status", {}).get("allocated") or {})[w.GPU]
+        for name, queue in world["queues"].items()
+        if name != "root"
+    )
+    if world["queues"].keys() - {"root", "default"} and not least <= shown <= most:
+        yield Violation(4, f"the queues show {shown} GPUs as allocated, not {least}")

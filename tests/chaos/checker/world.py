@@ -1,0 +1,225 @@
+"""The cluster at one moment, as plain manifests, and the little that is derived from them."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+
+from kubernetes.utils.quantity import parse_quantity
+
+GPU = "nvidia.com/gpu"
+HOST = "kubernetes.io/hostname"
+RACK = "muster.dev/rack"
+RESERVED = "muster.dev/reserved-for"
+# Labels by which the workload tells the checker what it expects.
+FLAW = "chaos.muster.dev/flaw"  # a word that the pod's reason must contain
+TWIN = "chaos.muster.dev/twin"  # gangs with one value met the same state
+
+KINDS = {
+    "pods": "/api/v1/pods",
+    "nodes": "/api/v1/nodes",
+    "jobs": "/apis/batch/v1/jobs",
+    "groups": "/apis/scheduling.volcano.sh/v1beta1/podgroups",
+    "queues": "/apis/scheduling.volcano.sh/v1beta1/queues",
+    "migrations": "/apis/scheduling.koordinator.sh/v1alpha1/podmigrationjobs",
+    "trials": "/apis/kubeflow.org/v1beta1/trials",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """etcd numbers all writes in one sequence, so `version` orders changes across kinds."""
+
+    version: float
+    time: float
+    kind: str
+    manifest: dict
+    deleted: bool = False
+    # False for one that was found by listing, which may have happened earlier.
+    exact: bool = True
+
+
+@dataclass(frozen=True)
+class Violation:
+    guarantee: int
+    message: str
+
+    def __str__(self):
+        return f"guarantee {self.guarantee}: {self.message}"
+
+
+@dataclass
+class Gang:
+    name: str
+    minimum: int = 1
+    one_rack: bool = False
+    pods: list = field(default_factory=list)
+
+    @property
+    def bound(self):
+        return [pod for pod in self.pods if node_of(pod) and is_live(pod)]
+
+    @property
+    def waiting(self):
+        return [pod for pod in self.pods if not node_of(pod) and is_live(pod)]
+
+    @property
+    def missing(self):
+        """How many more must be bound."""
+        return self.minimum - len(self.bound) - sum(map(did_its_work, self.pods))
+
+
+class World:
+    """Objects by kind and name. The workload keeps to one namespace."""
+
+    def __init__(self, changes=()):
+        self.objects = {kind: {} for kind in KINDS}
+        for change in changes:
+            self.apply(change)
+
+    def __getitem__(self, kind):
+        return self.objects[kind]
+
+    def apply(self, change):
+        """Returns the object's previous version, if it had one."""
+        table, manifest = self[change.kind], change.manifest
+        old = table.get(name(manifest))
+        same = old is not None and uid(old) == uid(manifest)
+        if not change.deleted:
+            table[name(manifest)] = manifest
+        elif same:
+            del table[name(manifest)]
+        return old if same else None
+
+    def pods_on(self, node):
+        return [pod for pod in self["pods"].values() if node_of(pod) == node and not has_ended(pod)]
+
+    def gangs(self):
+        members = defaultdict(list)
+        for pod in filter(is_musters, self["pods"].values()):
+            members[self.gang_name(pod)].append(pod)
+        return {gang: self._gang(gang, pods) for gang, pods in members.items()}
+
+    def gang_name(self, pod):
+        if group := annotation(pod, "scheduling.k8s.io/group-name"):
+            return group
+        job = self["jobs"].get(owner(pod).get("name"))
+        return name(job) if job and annotation(job, "muster.dev/min-replicas") else name(pod)
+
+    def holds(self):
+        """Each stored hold, with the name of the object that stores it."""
+        return [
+            (name(manifest), hold)
+            for table in self.objects.values()
+            for manifest in table.values()
+            if (hold := hold_of(manifest))
+        ]
+
+    def _gang(self, gang, pods):
+        if group := self["groups"].get(gang):
+            spec = group["spec"]
+            return Gang(gang, spec["minMember"], "networkTopology" in spec, pods)
+        job = self["jobs"].get(gang)
+        minimum = annotation(job, "muster.dev/min-replicas") if job else ""
+        return Gang(gang, int(minimum) if minimum.isdecimal() else 1, pods=pods)
+
+
+def name(manifest):
+    return manifest["metadata"]["name"]
+
+
+def uid(manifest):
+    return manifest["metadata"]["uid"]
+
+
+def labels(manifest):
+    return manifest["metadata"].get("labels", {})
+
+
+def annotation(manifest, key):
+    return manifest["metadata"].get("annotations", {}).get(key, "")
+
+
+def owner(manifest):
+    return next(iter(manifest["metadata"].get("ownerReferences", ())), {})
+
+
+def condition(manifest, kind):
+    conditions = manifest.get("status", {}).get("conditions", ())
+    return next((each for each in conditions if each["type"] == kind), {})
+
+
+def hold_of(manifest):
+    return json.loads(annotation(manifest, "muster.dev/hold") or "null")
+
+
+def claimant_of(hold):
+    return hold["claimant"].get("gang", "").rpartition("/")[2]
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName", "")
+
+
+def is_musters(pod):
+    return pod["spec"]["schedulerName"] == "muster"
+
+
+def has_ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def is_live(pod):
+    return not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]
+
+
+def was_evicted(pod):
+    return condition(pod, "DisruptionTarget").get("status") == "True"
+
+
+def did_its_work(pod):
+    return pod["status"]["phase"] == "Succeeded" and not was_evicted(pod)
+
+
+def amounts(quantities):
+    return Counter({resource: _number(text) for resource, text in quantities.items()})
+
+
+def used_by(pods):
+    """The workload's pods have neither init containers nor overhead."""
+    total = Counter()
+    for pod in pods:
+        total["pods"] += 1
+        for container in pod["spec"]["containers"]:
+            total += amounts(container["resources"].get("requests", {}))
+    return total
+
+
+def allocatable(node):
+    return amounts(node["status"]["allocatable"])
+
+
+def closed_to(node, pod):
+    """Why the node, whatever runs on it, may not take the pod."""
+    if node["spec"].get("unschedulable"):
+        return "it is cordoned"
+    if not pod["spec"].get("nodeSelector", {}).items() <= labels(node).items():
+        return "the selector does not match"
+    return ""
+
+
+def repels(pod, other):
+    """Whether the pod's anti-affinity keeps it off the other's node."""
+    rules = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    return any(
+        term["topologyKey"] == HOST
+        and term["labelSelector"]["matchLabels"].items() <= labels(other).items()
+        for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+    )
+
+
+def must_wait(pod):
+    return FLAW in labels(pod) or bool(pod["spec"].get("resourceClaims"))
+
+
+_number = cache(parse_quantity)
