@@ -1,0 +1,1 @@
+"""Decides which running work should move, and carries out PodMigrationJobs."""

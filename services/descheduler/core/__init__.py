@@ -1,0 +1,1 @@
+"""The descheduler's decisions: state and time in, actions with reasons out."""

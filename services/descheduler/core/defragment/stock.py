@@ -1,0 +1,170 @@
+"""The movable pods of each node, and which of them are cheapest to take away."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from services.descheduler.core.defragment.mobility import Mobility, Unit
+from services.descheduler.core.sizes import Amounts, Mask, seats_in, size_of
+from shared.model.pod import Pod
+from shared.placement import Cluster
+
+NODES_TRIED = 10
+_SETS_COMPARED = 80
+_SETS_KEPT = 4
+# What a pod counts for in an estimate if no hole is wide enough, so that others must make way.
+_HOMELESS_MOVES = 3
+
+
+class Clearing(NamedTuple):
+    """Pods whose going makes room on one node."""
+
+    moves: int
+    lost: float
+    row: int
+    pods: tuple[Pod, ...]
+    seats: int  # how many pods the room then takes
+
+
+class _Item(NamedTuple):
+    pod: Pod
+    size: tuple[int, ...]
+    unit: Unit
+
+
+class Stock:
+    """Estimates every node at once in arrays, and works out only the promising ones exactly."""
+
+    def __init__(self, cluster: Cluster, mobility: Mobility) -> None:
+        self._cluster = cluster
+        self.free_at_start: Amounts = cluster.free.copy()
+        sizes: dict[int, tuple[int, ...]] = {}  # Pods mostly share their shape objects.
+        self._items: dict[int, list[_Item]] = defaultdict(list)
+        self._lost = {pod.uid: mobility.work_lost(pod) for pod in mobility.pods}
+        self._number: dict[str, int] = {}
+        table: list[tuple[int, ...]] = []
+        prices = []
+        unit_lost: dict[str, float] = {}
+        for pod in mobility.pods:
+            unit = mobility.least_unit(pod)
+            if unit and unit[0].uid not in unit_lost:
+                unit_lost[unit[0].uid] = sum(self._lost.get(each.uid, np.inf) for each in unit)
+            if not unit or unit_lost[unit[0].uid] == np.inf:
+                continue
+            if (size := sizes.get(id(pod.shape))) is None:
+                size = sizes[id(pod.shape)] = tuple(size_of(cluster, pod).tolist())
+            row = cluster.row[pod.node]
+            self._items[row].append(_Item(pod, size, unit))
+            self._number[pod.uid] = len(table)
+            table.append((row, len(unit), *size))
+            prices.append(unit_lost[unit[0].uid])
+        columns = np.array(table, np.int64).reshape(-1, 2 + cluster.free.shape[1])
+        self._rows, self._moves, self._sizes = columns[:, 0], columns[:, 1], columns[:, 2:]
+        self._prices = np.array(prices, np.float64)
+        self._total = np.zeros_like(cluster.free)
+        np.add.at(self._total, self._rows, self._sizes)
+        self._estimates: dict[tuple[bytes, int, int], NDArray[np.float64]] = {}
+        self._exact: dict[object, list[Clearing]] = {}
+
+    def lost(self, pods: Collection[Pod]) -> float:
+        return sum(self._lost.get(pod.uid, 0.0) for pod in pods)
+
+    def reachable(self, moved: Collection[str]) -> Amounts:
+        """Each node's room, were all its remaining movable pods gone."""
+        room: Amounts = self._cluster.free + self._total
+        gone = [self._number[uid] for uid in moved if uid in self._number]
+        np.subtract.at(room, self._rows[gone], self._sizes[gone])
+        return room
+
+    def estimate(self, size: Amounts, allowed: Mask) -> NDArray[np.float64]:
+        """About how many moves one more seat takes on each node; lost work is the fraction."""
+        free = self.free_at_start
+        column = int(np.argmax(((free < size) & allowed[:, None]).sum(axis=0)))
+        widest_hole = int(self._cluster.free[allowed, column].max(initial=0))
+        # Holes matter only as far as they tell pods that fit from pods that do not.
+        homeless = self._sizes[:, column] > widest_hole
+        key = size.tobytes(), column, int(homeless.sum())
+        if key not in self._estimates:
+            short = (seats_in(free, size) + 1) * size[column] - free[:, column]
+            self._estimates[key] = self._estimate(short, column, homeless)
+        return self._estimates[key]
+
+    def clearings(self, size: Amounts, allowed: Mask, moved: Collection[str]) -> list[Clearing]:
+        """Ways to make room for one pod of a size."""
+        free = self._cluster.free
+        possible = allowed & (seats_in(self.reachable(moved), size) > 0)
+        roomy = seats_in(free, size) > 0  # Then a port or an affinity is in the way.
+        changed = (free != self.free_at_start).any(axis=1)  # Their estimates are out of date.
+        estimate, found = self.estimate(size, allowed), []
+        for kind in (~roomy & ~changed, ~roomy & changed, roomy):
+            rows = np.flatnonzero(possible & kind)
+            for row in rows[np.argsort(estimate[rows], kind="stable")[:NODES_TRIED]].tolist():
+                found += self._clearings_on(row, size, moved)
+        return found
+
+    def _estimate(self, short: Amounts, column: int, homeless: Mask) -> NDArray[np.float64]:
+        amounts = self._sizes[:, column]
+        moves = self._moves + homeless * (_HOMELESS_MOVES - 1)
+        order = np.lexsort((self._prices, -amounts / moves, self._rows))
+        rows, amounts = self._rows[order], amounts[order]
+        before = np.cumsum(amounts, dtype=np.float64) - amounts
+        before -= before[np.searchsorted(rows, rows)]
+        taken = (before < short[rows]) & (amounts > 0)
+        count = np.bincount(rows, moves[order] * taken, len(short))
+        lost = np.bincount(rows, self._prices[order] * taken, len(short))
+        estimate: NDArray[np.float64] = np.maximum(count, 1) + lost / (lost.max(initial=0) + 1) / 2
+        return estimate
+
+    def _clearings_on(self, row: int, size: Amounts, moved: Collection[str]) -> list[Clearing]:
+        items = [item for item in self._items.get(row, ()) if item.pod.uid not in moved]
+        free, need = self._cluster.free[row].tolist(), size.tolist()
+        key = row, *free, *need, *(item.pod.uid for item in items)
+        if key not in self._exact:
+            short = {n: each - free[n] for n, each in enumerate(need) if each and each > free[n]}
+            items.sort(key=lambda item: self._preference(item, short))
+            sets = _covers(items, short) if short else ((item,) for item in items)
+            found = (self._price(row, each, free, need) for each in islice(sets, _SETS_COMPARED))
+            self._exact[key] = _varied(sorted(found, key=lambda each: (each.moves, each.lost)))
+        return self._exact[key]
+
+    def _preference(self, item: _Item, short: dict[int, int]) -> tuple[float, float, str]:
+        help = sum(min(item.size[column] / amount, 1) for column, amount in short.items())
+        return -help / len(item.unit), self.lost(item.unit), item.pod.uid
+
+    def _price(
+        self, row: int, items: tuple[_Item, ...], free: list[int], need: list[int]
+    ) -> Clearing:
+        going = {pod.uid: pod for item in items for pod in item.unit}.values()
+        room = map(sum, zip(free, *(item.size for item in items), strict=True))
+        seats = min(amount // each for amount, each in zip(room, need, strict=True) if each)
+        pods = tuple(item.pod for item in items)
+        return Clearing(len(going), self.lost(going), row, pods, seats)
+
+
+def _covers(items: list[_Item], short: dict[int, int]) -> Iterator[tuple[_Item, ...]]:
+    """Sets of items that make up the shortfall, those of the earliest items first."""
+    if not short:
+        yield ()
+        return
+    for number, item in enumerate(items):
+        if any(sum(each.size[n] for each in items[number:]) < short[n] for n in short):
+            return
+        if any(item.size[n] for n in short) and not (number and _alike(items[number - 1], item)):
+            left = {n: short[n] - item.size[n] for n in short if short[n] > item.size[n]}
+            for rest in _covers(items[number + 1 :], left):
+                yield (item, *rest)
+
+
+def _alike(one: _Item, other: _Item) -> bool:
+    return one.pod.shape == other.pod.shape and len(one.unit) == len(other.unit) == 1
+
+
+def _varied(clearings: list[Clearing]) -> list[Clearing]:
+    """The cheapest few, and the one of smallest pods, which find new homes most easily."""
+    finest = max(clearings, key=lambda each: len(each.pods), default=None)
+    kept = clearings[:_SETS_KEPT]
+    return kept if finest is None or finest in kept else [*kept, finest]

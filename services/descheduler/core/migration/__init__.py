@@ -1,0 +1,1 @@
+"""PodMigrationJobs: which may start, and what each does next."""

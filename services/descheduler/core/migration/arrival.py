@@ -1,0 +1,66 @@
+"""What follows a job's eviction: the pod ends, and its replacement is bound and gets ready."""
+
+from msgspec.structs import replace
+
+from services.descheduler.core.history import History
+from services.descheduler.core.migration.job import Job, Phase, Stage, with_condition
+from services.descheduler.core.migration.steps import SetStatus, ended, show, waiting
+from services.descheduler.core.survey import Survey
+from shared.model.pod import Pod
+from shared.resources.migration import Reference
+
+
+def follow_replacement(
+    survey: Survey, history: History, job: Job, old: Pod | None, now: float
+) -> SetStatus | None:
+    if not job.evicted:
+        if old:
+            return waiting(job, Stage.EVICTION, now, "Evicting", f"{old.key} is terminating")
+        status = with_condition(job.status, Stage.EVICTION, now, reason="EvictComplete")
+        if job.reached(Stage.RESERVATION_SCHEDULED):
+            return SetStatus(job, status)
+        return SetStatus(job, replace(status, phase=Phase.SUCCEEDED, status="Complete"))
+    if not job.hold:
+        return ended(job, now, "MissingReservation", "the job no longer stores its held room")
+    if new := survey.claimant_of(job.hold):
+        return _follow(job, new, now)
+    if why := _why_none_comes(survey, history, job):
+        return ended(job, now, "MissingPod", why)
+    message = f"no replacement is bound to {job.destination} yet"
+    return waiting(job, Stage.POD_BOUND_RESERVATION, now, "WaitForPodBindReservation", message)
+
+
+def _follow(job: Job, new: Pod, now: float) -> SetStatus | None:
+    reference = Reference(namespace=new.namespace, name=new.name, uid=new.uid)
+    status = replace(job.status, pod_ref=reference, node_name=new.node)
+    for stage in (Stage.POD_SCHEDULED, Stage.RESERVATION_BOUND, Stage.POD_BOUND_RESERVATION):
+        status = with_condition(status, stage, now)
+    if new.ready or new.phase == "Succeeded":
+        message = f"{new.key} is ready on {new.node}"
+        status = with_condition(status, Stage.BOUND_POD_READY, now, message=message)
+        return SetStatus(job, replace(status, phase=Phase.SUCCEEDED, status="Complete"))
+    reason, message = "WaitForBoundPodReady", f"{new.key} is not ready yet"
+    return show(
+        job,
+        with_condition(
+            status, Stage.BOUND_POD_READY, now, true=False, reason=reason, message=message
+        ),
+    )
+
+
+def _why_none_comes(survey: Survey, history: History, job: Job) -> str:
+    """Lets the room go long before the job's time is up."""
+    uid = job.note.owner if job.note else ""
+    if (owner := survey.state.workloads.get(uid)) is None:
+        kinds = survey.settings.workload_kinds
+        followed = job.note and (job.note.owner_kind in {kind for _, kind in kinds})
+        return "the pod's owner is gone" if followed else ""
+    if owner.finished or owner.suspended or owner.terminating:
+        return f"{owner.kind} {owner.name} makes no more pods"
+    # A sibling that has yet to go may need this room, if its own was taken.
+    siblings = (each for each in history.active if each.note and each.note.owner == uid)
+    if owner.replicas is None or any(each.hold and not each.evicted for each in siblings):
+        return ""
+    bound = sum(pod.takes_room and not pod.terminating for pod in survey.owned_by(uid))
+    full = bound >= owner.replicas
+    return f"{owner.kind} {owner.name} has all its pods without the held room" if full else ""

@@ -1,0 +1,1 @@
+"""One plugin a module. A policy can name any plugin that a module here defines."""

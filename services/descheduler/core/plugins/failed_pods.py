@@ -1,0 +1,29 @@
+"""Evicts pods that have failed."""
+
+from services.descheduler.core.policy.arguments import Count
+from services.descheduler.core.policy.plugin import Deschedule
+from services.descheduler.core.policy.scene import Scene
+from shared.model.pod import Health, Pod
+
+
+class RemoveFailedPods(Deschedule, frozen=True, kw_only=True):
+    reasons: frozenset[str] = frozenset()
+    exit_codes: frozenset[int] = frozenset()
+    min_pod_lifetime_seconds: Count = 3600
+    exclude_owner_kinds: frozenset[str] = frozenset()
+    including_init_containers: bool = False
+
+    def judge(self, scene: Scene, pod: Pod) -> str:
+        if pod.phase != "Failed" or scene.now - pod.created < self.min_pod_lifetime_seconds:
+            return ""
+        health = pod.health or Health()
+        reasons = health.all_reasons(self.including_init_containers)
+        exit_codes = health.all_exit_codes(self.including_init_containers)
+        matches = (
+            not (pod.owner and pod.owner.kind in self.exclude_owner_kinds)
+            and (not self.reasons or reasons & self.reasons)
+            and (not self.exit_codes or exit_codes & self.exit_codes)
+        )
+        return (
+            f"it has failed: {', '.join(sorted(reasons)) or 'no reason given'}" if matches else ""
+        )

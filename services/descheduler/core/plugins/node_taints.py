@@ -1,0 +1,33 @@
+"""Evicts pods that do not tolerate a taint which their node has gained."""
+
+from services.descheduler.core.policy.plugin import Deschedule
+from services.descheduler.core.policy.scene import Scene
+from shared.model.node import Taint
+from shared.model.pod import Pod
+
+
+class RemovePodsViolatingNodeTaints(Deschedule, frozen=True, kw_only=True):
+    include_prefer_no_schedule: bool = False
+    excluded_taints: frozenset[str] = frozenset()  # each a key, or key=value
+    included_taints: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.excluded_taints and self.included_taints:
+            raise ValueError("only one of includedTaints and excludedTaints may be set")
+
+    def judge(self, scene: Scene, pod: Pod) -> str:
+        for taint in filter(self._counts, scene.nodes[pod.node].taints):
+            if not pod.finished and not any(
+                each.tolerates(taint) for each in pod.shape.tolerations
+            ):
+                return f"it does not tolerate the taint {taint.key} of {pod.node}"
+        return ""
+
+    def _counts(self, taint: Taint) -> bool:
+        spellings = {taint.key, f"{taint.key}={taint.value}"}
+        preference = self.include_prefer_no_schedule and taint.effect == "PreferNoSchedule"
+        return (
+            (taint.effect == "NoSchedule" or preference)
+            and not spellings & self.excluded_taints
+            and bool(not self.included_taints or spellings & self.included_taints)
+        )

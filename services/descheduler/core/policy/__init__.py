@@ -1,0 +1,1 @@
+"""Policies: profiles of plugins, and the cycle that runs them."""

@@ -1,0 +1,184 @@
+"""The state, with the indexes and the free room that the descheduler's questions need."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from shared.gangs.gang import Gang
+from shared.gangs.membership import SINGLE_POD, find_group, gang_key, gang_owner, names_a_group
+from shared.gangs.reading import read_gang
+from shared.model import names
+from shared.model.budgets import Budgets
+from shared.model.group import PodGroup
+from shared.model.hold import Hold
+from shared.model.kinds import Kind
+from shared.model.pod import Pod
+from shared.model.record import ObjectRef, Record
+from shared.model.state import State
+from shared.placement import Cluster, fits
+from shared.placement.demand import Demand
+from shared.settings import Settings
+
+_LEAST_BACKLOG = 1000
+
+
+class _Index:
+    """Pods by their controller's UID, by their PodGroup's key, and by the hold that they took."""
+
+    def __init__(self, state: State, settings: Settings) -> None:
+        self._state = state
+        self.cluster = Cluster(state, settings)
+        self.pods: dict[str, dict[str, Pod]] = defaultdict(dict)
+        for pod in state.pods.values():
+            self._add(pod)
+
+    def change(self, old: Pod | None, new: Pod | None) -> None:
+        self.cluster.apply(Kind.PODS, old, new)
+        if old:
+            for key in self._keys(old):
+                self.pods[key].pop(old.uid, None)
+                if not self.pods[key]:
+                    del self.pods[key]
+        if new:
+            self._add(new)
+
+    def _add(self, pod: Pod) -> None:
+        for key in self._keys(pod):
+            self.pods[key][pod.uid] = pod
+
+    def _keys(self, pod: Pod) -> Iterator[str]:
+        if pod.owner:
+            yield pod.owner.uid
+        if names_a_group(key := gang_key(self._state, pod)):
+            yield key
+        if hold := pod.annotations.get(names.CLAIMED_HOLD):
+            yield f"hold/{hold}"
+
+
+class Survey:
+    """Catches up only when it is asked, so that it costs next to nothing while pods are bound."""
+
+    def __init__(self, state: State, settings: Settings, schedulers: frozenset[str]) -> None:
+        self.state = state
+        self.settings = settings
+        self.schedulers = schedulers
+        self._index: _Index | None = None
+        self._backlog: list[tuple[Pod | None, Pod | None]] = []
+        self._gangs: dict[str, Gang] = {}
+
+    def apply(self, kind: Kind, old: Record | None, new: Record | None) -> None:
+        self._gangs.clear()
+        if kind is Kind.BUDGETS:
+            vars(self).pop("budgets", None)
+        elif kind is Kind.WORKLOADS:
+            vars(self).pop("_children", None)
+        if self._index is None:
+            return
+        if kind is not Kind.PODS:
+            self._index.cluster.apply(kind, old, new)
+        elif len(self._backlog) > max(len(self.state.pods), _LEAST_BACKLOG):
+            self._index, self._backlog = None, []  # Starting afresh is cheaper by now.
+        else:
+            assert isinstance(old, Pod | None) and isinstance(new, Pod | None)
+            self._backlog.append((old, new))
+
+    def frozen(self) -> "Survey":
+        """A survey of the state as it is now, which later changes do not reach."""
+        state = State(**{kind.value: dict(self.state.table(kind)) for kind in Kind})
+        return Survey(state, self.settings, self.schedulers)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._current().cluster
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        return Budgets(self.state.budgets.values())
+
+    def find(self, ref: ObjectRef) -> Pod | None:
+        """The very pod, never a later namesake."""
+        pod = self.state.pods.get(f"{ref.namespace}/{ref.name}")
+        return pod if pod and ref.uid in ("", pod.uid) else None
+
+    def schedules(self, pod: Pod) -> bool:
+        return pod.scheduler in self.schedulers
+
+    def in_scope(self, pod: Pod) -> bool:
+        scope, node = self.settings.scope, self.state.nodes.get(pod.node)
+        return scope.has_namespace(pod.namespace) and (not node or scope.has_node(node.labels))
+
+    def owned_by(self, uid: str) -> Collection[Pod]:
+        return self._current().pods.get(uid, {}).values()
+
+    def claimant_of(self, hold: Hold) -> Pod | None:
+        """The newest pod that was bound into the hold."""
+        return max(self.owned_by(f"hold/{hold.id}"), key=lambda pod: pod.created, default=None)
+
+    def workload_of(self, pod: Pod) -> str:
+        """The UID of the highest thing that owns the pod."""
+        uid = pod.owner.uid if pod.owner else pod.uid
+        for owner in self.state.owners(pod):
+            uid = owner.owner.uid if owner.owner else owner.uid
+        return uid
+
+    def group_of(self, pod: Pod) -> PodGroup | None:
+        return find_group(self.state, gang_key(self.state, pod))
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        """None for a pod that stands alone."""
+        key = gang_key(self.state, pod)
+        if key.startswith(f"{SINGLE_POD}/"):
+            return None
+        if key not in self._gangs:
+            self._gangs[key] = read_gang(self.state, key, self._members(key, pod))
+        return self._gangs[key]
+
+    def demand_elsewhere(self, pods: tuple[Pod, ...]) -> Demand:
+        """What the replacements of one pod, or of a whole gang, will ask for."""
+        key = gang_key(self.state, pods[0])
+        gang = self.gang_of(pods[0]) or read_gang(self.state, key, pods)
+        queue, going = self.state.queues.get(gang.queue), {pod.uid for pod in pods}
+        staying = (self.cluster.charged(pod.uid) for pod in gang.bound if pod.uid not in going)
+        return Demand(
+            gang=key,
+            pods=tuple(replace(pod, node="", phase="Pending", ready=False) for pod in pods),
+            count=len(pods),
+            survivors=tuple(filter(None, staying)),
+            topology=gang.topology,
+            subgroups=gang.subgroups,
+            node_groups=queue.node_groups if queue else None,
+            # A gang that moves whole may well have to put some members back where they were.
+            never_nodes=frozenset({pods[0].node} if len(pods) == 1 else ()),
+        )
+
+    def fits_elsewhere(self, pod: Pod, only_nodes: frozenset[str] | None = None) -> bool:
+        demand = replace(self.demand_elsewhere((pod,)), only_nodes=only_nodes)
+        with self.cluster.without([pod]):
+            return fits(self.cluster, demand)
+
+    def _members(self, key: str, pod: Pod) -> Collection[Pod]:
+        if names_a_group(key) or not (top := gang_owner(self.state, pod)):
+            return self.owned_by(key)
+        owners = [top.uid]
+        for uid in owners:
+            owners += [child for child in self._children.get(uid, ()) if child not in owners]
+        pods = (each for uid in owners for each in self.owned_by(uid))
+        return [each for each in pods if gang_key(self.state, each) == key]
+
+    @cached_property
+    def _children(self) -> dict[str, list[str]]:
+        children = defaultdict(list)
+        for workload in self.state.workloads.values():
+            if workload.owner:
+                children[workload.owner.uid].append(workload.uid)
+        return children
+
+    def _current(self) -> _Index:
+        if self._index is None:
+            self._index = _Index(self.state, self.settings)
+        for old, new in self._backlog:
+            self._index.change(old, new)
+        self._backlog.clear()
+        return self._index
