@@ -92,11 +92,12 @@ class Evictions:
     async def _read_budgets(self, namespaces: Iterable[str]) -> Budgets:
         """Read afresh, since a view would lag behind the last plan's evictions."""
         budgets: list[Budget] = []
+        list_objects = retrying().wraps(self._ctx.kube.list)
         for namespace in sorted(namespaces):
             if not self._ctx.settings.scope.has_namespace(namespace):
                 raise _Refused(f"namespace {namespace} is outside Muster's scope")
             try:
-                found = await retrying()(self._ctx.kube.list, *SOURCES[Kind.BUDGETS][0], namespace)
+                found = await list_objects(*SOURCES[Kind.BUDGETS][0], namespace)
             except KubeError as error:
                 raise _Refused(f"the disruption budgets cannot be read: {error}") from error
             records = (read_record(Kind.BUDGETS, msgspec.json.encode(each)) for each in found)

@@ -63,7 +63,7 @@ async def _outwait(ctx: Context, binding: Binding, until: float) -> tuple[bool, 
 async def _read_pod(ctx: Context, binding: Binding) -> tuple[bool, Refusal | None]:
     """Whether the pod is past being bound by us, and if it is not on our node, why."""
     name = binding.pod.name
-    pod = await retrying(math.inf)(ctx.kube.find, binding.pod)
+    pod = await retrying(math.inf).wraps(ctx.kube.find)(binding.pod)
     if pod is None or pod["metadata"]["uid"] != binding.pod.uid:
         return True, Refusal(f"pod {name} has gone", stale=True)
     if (node := pod["spec"].get("nodeName")) == binding.node:
