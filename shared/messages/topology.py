@@ -5,6 +5,8 @@ from shared.model.record import Value
 
 
 class RankRequest(Value, frozen=True, kw_only=True):
+    """The domains that hold a gang, and the room in them."""
+
     gang: str
     count: int  # pods
     # Domains that hold the gang, each with the number of idle nodes that it would start to use.
@@ -14,7 +16,9 @@ class RankRequest(Value, frozen=True, kw_only=True):
 
 
 class RankReply(Value, frozen=True, kw_only=True):
-    domains: tuple[str, ...] = ()  # the best few, best first; only those that the scorer knows
+    """The best few of the candidates, best first; none if the scorer knows none of them."""
+
+    domains: tuple[str, ...] = ()
 
 
 RANK = Call("muster.topology.rank", RankRequest, RankReply)

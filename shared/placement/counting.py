@@ -95,7 +95,9 @@ class Counting:
 
     def _near_survivors(self, racks: Counts) -> list[int]:
         occupied = self._reach.occupied()
-        wanted = self._neighbours_racks(racks) if len(occupied) > 1 else [None] * self._count
+        wanted: list[int | None] = [None] * self._count
+        if len(occupied) > 1:
+            wanted = self._neighbours_racks(racks)
         rows: dict[int | None, list[int]] = {None: []}
         for rack in sorted({rack for rack in wanted if rack is not None}):
             rows[rack] = self._fill(self._tree.rack(rack), wanted.count(rack))

@@ -76,7 +76,7 @@ def _census(problem: Problem, demand: Demand, cohort: Cohort) -> str:
     parts = []
     for reason, passed in obstacles(problem, demand, cohort):
         before, left = left, left & passed
-        if closed := count - np.count_nonzero(left):
+        if closed := count - int(np.count_nonzero(left)):
             if reason == TAINTED:
                 reason = name_taint(problem, cohort, int((before & ~passed).argmax()))
             parts.append(f"{closed} {reason}")

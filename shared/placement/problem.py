@@ -71,10 +71,14 @@ class Problem:
 
     def refusal(self) -> Misfit | None:
         """Why no amount of room would do."""
-        for part in (*self.cohorts, self.reach, *(group.reach for group in self.subgroups)):
-            if refusal := part.refusal():
+        for cohort in self.cohorts:
+            if refusal := cohort.refusal():
                 return refusal
-        return None
+        for subgroup in self.subgroups:
+            if refusal := subgroup.reach.refusal():
+                message = f"subgroup {subgroup.name}: {refusal.message}"
+                return Misfit(cause=refusal.cause, message=message)
+        return self.reach.refusal()
 
 
 def answer_unasked(asking: Asking[Result]) -> Result:

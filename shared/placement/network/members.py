@@ -35,7 +35,7 @@ def own_nodes(hypernodes: Sequence[HyperNode], nodes: Mapping[str, Node]) -> dic
         for member in hypernode.members:
             if member.type != "Node" or member_flaw(member):
                 continue
-            if member.name in nodes:
+            if member.name is not None and member.name in nodes:
                 picked[hypernode.name].add(member.name)
             elif member.pattern is not None:
                 pickers.setdefault(member.pattern, []).append(hypernode.name)

@@ -55,7 +55,7 @@ def _in_few_branches(tree: Tree, slots: Counts, domain: int, racks: Indexes, cou
         sizes = slots[racks[place < branches]].tolist()
         return sum(sizes) >= count and fewest(sizes, count) == least
 
-    return racks[place < bisect_left(range(len(room) + 1), True, key=suffice)]
+    return racks.compress(place < bisect_left(range(len(room) + 1), True, key=suffice))
 
 
 def rings(tree: Tree, occupied: list[int], enclosure: int) -> list[Indexes]:

@@ -1,0 +1,74 @@
+"""Which HyperNodes need their status written, and with what."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shared.model.node import Condition, HyperNode
+from shared.placement import Tree
+
+VALID = "Valid"
+# Volcano's controller writes `nodeCount` too. If it keeps putting its own back, it wins.
+MOST_WRITES = 3
+
+
+class Status(NamedTuple):
+    node_count: int
+    validity: Condition  # without its time
+
+
+class Update(NamedTuple):
+    hypernode: HyperNode
+    status: Status
+
+    @property
+    def changes_validity(self) -> bool:
+        return _shown(self.hypernode) != self.status.validity
+
+    def conditions(self, now: float) -> list[Condition]:
+        """Other writers' are kept, and the time moves only when the verdict does."""
+        validity, conditions = self.status.validity, self.hypernode.conditions
+        same = (each for each in conditions if (each.type, each.status) == (VALID, validity.status))
+        since = next((each.since for each in same), now)
+        return [*(c for c in conditions if c.type != VALID), replace(validity, since=since)]
+
+
+class Statuses:
+    def __init__(self) -> None:
+        self._written: dict[str, tuple[Update, int]] = {}  # by UID: the last, and how many like it
+
+    def due(self, hypernodes: Mapping[str, HyperNode], tree: Tree) -> Iterator[Update]:
+        uids = {hypernode.uid for hypernode in hypernodes.values()}
+        self._written = {uid: last for uid, last in self._written.items() if uid in uids}
+        for name, hypernode in sorted(hypernodes.items()):
+            update = Update(hypernode, _status(tree, name))
+            last, times = self._written.get(hypernode.uid, (None, 0))
+            if last and last.status == update.status and last.hypernode is hypernode:
+                continue  # The view does not show the last write yet.
+            miscounted = hypernode.node_count != update.status.node_count
+            conceded = last is not None and last.status == update.status and times >= MOST_WRITES
+            if (update.changes_validity or miscounted) and not conceded:
+                yield update
+
+    def written(self, update: Update) -> None:
+        last, times = self._written.get(update.hypernode.uid, (update, 0))
+        self._written[update.hypernode.uid] = (
+            update,
+            times + 1 if last.status == update.status else 1,
+        )
+
+
+def _status(tree: Tree, name: str) -> Status:
+    flaw = tree.problems.get(name)
+    validity = Condition(
+        type=VALID,
+        status="False" if flaw and flaw.fatal else "True",
+        reason=flaw.reason if flaw else "InTree",
+        message=flaw.message if flaw else "it is part of the network tree",
+    )
+    return Status(len(tree.selected[name]), validity)
+
+
+def _shown(hypernode: HyperNode) -> Condition | None:
+    return next((replace(c, since=0.0) for c in hypernode.conditions if c.type == VALID), None)

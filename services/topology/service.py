@@ -1,0 +1,96 @@
+"""Every replica ranks domains. Only the leader writes status."""
+
+import asyncio
+import time
+
+import structlog
+from prometheus_client import Gauge
+
+from services.topology.core.network import Network
+from services.topology.core.status import Statuses, Update
+from shared.kube import Conflict, KubeError, NotFound
+from shared.messages.topology import RANK, RankReply, RankRequest
+from shared.model.kinds import SOURCES, Kind
+from shared.model.record import ObjectRef
+from shared.model.times import format_time
+from shared.placement import rank
+from shared.runtime import Context, Service
+
+# Nodes and HyperNodes tend to come many at once, and status is in no hurry.
+SETTLING_SECONDS = 0.2
+RETRY_SECONDS = 5.0
+
+BROKEN = Gauge("muster_broken_hypernodes", "HyperNodes that are left out of the network tree.")
+
+log = structlog.get_logger()
+
+
+async def answer_rankings(ctx: Context) -> None:
+    network = _follow_network(ctx)
+
+    async def answer(request: RankRequest) -> RankReply:
+        return rank(network.tree, request) if ctx.view.in_step else RankReply()
+
+    await ctx.bus.answer(RANK, answer)
+
+
+async def keep_status(ctx: Context) -> None:
+    network, statuses = _follow_network(ctx), Statuses()
+    hypernodes = ctx.view.state.hypernodes
+    failed = False
+    while True:
+        await ctx.view.changed(RETRY_SECONDS if failed else None)
+        await asyncio.sleep(SETTLING_SECONDS)
+        await ctx.view.wait_in_step()
+        BROKEN.set(len(network.tree.left_out) if hypernodes else 0)
+        failed = False
+        for update in list(statuses.due(hypernodes, network.tree)) if hypernodes else ():
+            if not ctx.shadow and not await _write(ctx, update):
+                failed = True
+            else:
+                statuses.written(update)
+
+
+def _follow_network(ctx: Context) -> Network:
+    network = Network(ctx.view.state, ctx.settings.topology)
+    ctx.view.listen(network.apply)
+    return network
+
+
+async def _write(ctx: Context, update: Update) -> bool:
+    """False if it is worth another try."""
+    hypernode, validity, now = update.hypernode, update.status.validity, time.time()
+    [(api_version, kind)] = SOURCES[Kind.HYPERNODES]
+    ref = ObjectRef(api_version=api_version, kind=kind, name=hypernode.name, uid=hypernode.uid)
+    status: dict[str, object] = {"nodeCount": update.status.node_count}
+    if update.changes_validity:
+        status["conditions"] = [
+            {
+                "type": each.type,
+                "status": each.status,
+                "reason": each.reason,
+                "message": each.message,
+                "lastTransitionTime": format_time(each.since or now),
+            }
+            for each in update.conditions(now)
+        ]
+    try:
+        await ctx.kube.write_status(ref, status)
+    except (NotFound, Conflict):
+        return True
+    except KubeError as error:
+        log.warning("cannot write a HyperNode's status", name=hypernode.name, cause=str(error))
+        return False
+    if update.changes_validity and validity.status == "False":
+        log.warning("a HyperNode is left out", name=hypernode.name, cause=validity.message)
+        ctx.events.record(ref, validity.reason, validity.message, warning=True)
+    return True
+
+
+SERVICE = Service(
+    name="topology",
+    kinds=(Kind.NODES, Kind.HYPERNODES),
+    leads=True,
+    prepare=answer_rankings,
+    serve=keep_status,
+)
