@@ -60,11 +60,10 @@ class Feed:
             if self._fresh_at >= asked_at:
                 return
             self._task.cancel()
-            await asyncio.wait([self._task])
             fresh = False
             try:
-                if not await self._reach_latest_version(cached):
-                    await self._list()
+                await asyncio.wait([self._task])
+                await self._make_fresh(cached)
                 fresh = True
             except KubeError as error:
                 self._complain(error)
@@ -96,10 +95,14 @@ class Feed:
             pause = min(pause * 2, LONGEST_PAUSE)
 
     async def _list_and_watch(self) -> None:
-        if not self._watch:
-            await self._list()
+        # A server accepts a watch before it sends what was missed, or says that it cannot.
+        if not (self._watch and self.healthy.is_set()):
+            await self._make_fresh(cached=True)
         if self._watch:
-            await self._follow(self._watch, WATCH_SECONDS)
+            async with aclosing(self._watch.follow(WATCH_SECONDS)) as stream:
+                async for events in stream:
+                    self._intake.take(self.source, events)
+                    self._set_healthy(True)
         else:
             self._set_healthy(True)
             await asyncio.sleep(LOOK_AGAIN_SECONDS)
@@ -121,26 +124,28 @@ class Feed:
         self._intake.replace(source, listed)
         self._fresh_at = started
 
-    async def _follow(self, watch: Watch, seconds: int, until_version: str = "") -> None:
-        async with aclosing(watch.follow(seconds)) as stream:
+    async def _make_fresh(self, cached: bool) -> None:
+        """A large resource is spared its list where an event or a bookmark proves it up to date."""
+        started = time.monotonic()
+        large = self._intake.ledger.count(self.source) > PAGE_SIZE
+        if large and self._watch and await self._reach_latest_version(self._watch, cached):
+            if not cached:
+                self._fresh_at = started
+            return
+        if large:  # Its list takes long, and nothing is watched meanwhile.
+            self._set_healthy(False)
+        await self._list()
+
+    async def _reach_latest_version(self, watch: Watch, cached: bool) -> bool:
+        version = await latest_version(self._ctx.kube.transport, self._path, cached=cached)
+        if watch.has_reached(version):
+            return True
+        async with aclosing(watch.follow(BOOKMARK_WATCH_SECONDS)) as stream:
             async for events in stream:
                 self._intake.take(self.source, events)
-                self._set_healthy(True)
-                if until_version and watch.has_reached(until_version):
-                    return
-
-    async def _reach_latest_version(self, cached: bool) -> bool:
-        """Spares a large resource its list, where an event or a bookmark proves it up to date."""
-        if not self._watch or self._intake.ledger.count(self.source) <= PAGE_SIZE:
-            return False
-        started = time.monotonic()
-        version = await latest_version(self._ctx.kube.transport, self._path, cached=cached)
-        if not self._watch.has_reached(version):
-            await self._follow(self._watch, BOOKMARK_WATCH_SECONDS, version)
-        reached = self._watch.has_reached(version)
-        if reached and not cached:
-            self._fresh_at = started
-        return reached
+                if watch.has_reached(version):
+                    return True
+        return False
 
     def _set_healthy(self, healthy: bool) -> None:
         if healthy == self.healthy.is_set():

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from shared.errors import MusterError
 from shared.kube import Conflict, Forbidden, KubeError, NotFound, Resource
 from shared.kube.transport import WRITE_TIMEOUT, Transport
 from shared.runtime.identity import is_known_dead, shares_our_clock
@@ -47,11 +48,14 @@ class _Object(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Lease:
-    def __init__(self, transport: Transport, namespace: str, name: str, replica: str) -> None:
+    def __init__(
+        self, transport: Transport, namespace: str, name: str, replica: str, *, writes: bool
+    ) -> None:
         self._transport = transport
         self._namespace = namespace
         self._name = name
         self._replica = replica
+        self._writes = writes
         self._seen: _Object | None = None
         self._renewed_at = 0.0
         self._deadline = 0.0
@@ -77,7 +81,7 @@ class Lease:
                 pass
             except (KubeError, TimeoutError) as error:
                 if isinstance(error, Forbidden | NotFound) and not self._ever_led:
-                    raise
+                    raise MusterError(f"cannot use the Lease {self._name}: {error}") from error
                 if complaint != (complaint := str(error) or "timed out"):
                     log.warning("cannot get the Lease", cause=complaint)
             await asyncio.sleep(POLL_SECONDS)
@@ -118,7 +122,7 @@ class Lease:
         old = lease.spec if lease else _Spec()
         # A Lease that was deleted under its holder was not released either.
         unreleased = bool(self._seen and self._seen.spec.holder_identity)
-        if unreleased:
+        if unreleased and self._writes:
             last_write_at = self._renewed_at + LEAD_SECONDS
             if is_known_dead(old.holder_identity or ""):
                 last_write_at = min(last_write_at, time.monotonic())

@@ -53,7 +53,8 @@ class Replica:
             return
         transport = ctx.kube.transport
         namespace = (await transport.credentials()).namespace
-        lease = self._lease = Lease(transport, namespace, f"muster-{self._service.name}", self.name)
+        name, writes = f"muster-{self._service.name}", self._service.writes
+        lease = self._lease = Lease(transport, namespace, name, self.name, writes=writes)
         while True:
             took_over = await lease.acquire(able=lambda: ctx.bus.connection.connected)
             try:

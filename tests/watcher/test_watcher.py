@@ -68,6 +68,12 @@ def relay(control_plane, tmp_path):
 
 
 @pytest.fixture
+def every_kind_is_large(monkeypatch):
+    """A small kind would simply be listed again whenever it is in doubt."""
+    monkeypatch.setattr(feed, "PAGE_SIZE", 0)
+
+
+@pytest.fixture
 def widget_settings(kube):
     yield {"elastic": {"kinds": [{"apiVersion": "example.com/v1", "kind": "Widget"}]}}
     kube.delete("customresourcedefinitions", WIDGETS)
@@ -118,7 +124,9 @@ async def test_a_kind_from_the_settings_may_come_late_and_go(watcher, kube, nats
         await until(lambda: names(view.state.workloads) == {"batch"} and view.in_step)
 
 
-async def test_a_dropped_watch_puts_views_out_of_step_and_resumes(watcher, kube, nats, relay):
+async def test_a_dropped_watch_puts_views_out_of_step_until_it_has_caught_up(
+    watcher, kube, nats, relay, every_kind_is_large
+):
     kube.add(pod("old"))
     async with watcher(relay.kubeconfig), viewing(nats.url, Kind.PODS) as view:
         lists = lists_of("pods")
@@ -127,12 +135,13 @@ async def test_a_dropped_watch_puts_views_out_of_step_and_resumes(watcher, kube,
         kube.add(pod("new"))
         kube.delete("pods", "old")
         relay.mend()
-        await until(lambda: view.in_step and names(view.state.pods) == {"new"})
+        await view.wait_in_step()
+        assert names(view.state.pods) == {"new"}
         assert lists_of("pods") == lists
 
 
 async def test_a_watch_whose_history_is_gone_lists_again(
-    watcher, kube, nats, relay, widget_settings
+    watcher, kube, nats, relay, widget_settings, every_kind_is_large
 ):
     kube.add(widget_crd(), widget("kept"), widget("old"))
     heard = []
@@ -159,9 +168,8 @@ async def test_a_watch_whose_history_is_gone_lists_again(
 
 
 async def test_a_large_kind_is_not_listed_again_while_its_watch_proves_it_fresh(
-    watcher, kube, nats, monkeypatch
+    watcher, kube, nats, every_kind_is_large
 ):
-    monkeypatch.setattr(feed, "PAGE_SIZE", 1)
     kube.add(pod("a"), pod("b"))
     lists = lists_of("pods")
     async with watcher(), viewing(nats.url, Kind.PODS) as view, Bus.connect(nats.url) as bus:

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from shared.bus import Bus
+from shared.errors import MusterError
 from shared.kube import KubeError, WriteRefused
 from shared.messages.health import HealthRequest, health_of
 from shared.runtime import Service, lease, replica
@@ -54,7 +55,8 @@ async def start(control_plane, kube, nats):
     async def start(kubeconfig=control_plane.kubeconfig, nats_url=nats.url, **options):
         started.append(one := Replica())
         service = Service(name="example", kinds=(), leads=True, serve=one.serve)
-        await one.stopping.enter_async_context(running(service, nats_url, kubeconfig, **options))
+        replica = running(service, nats_url, kubeconfig, **options)
+        one.task = await one.stopping.enter_async_context(replica)
         return one
 
     yield start
@@ -163,6 +165,13 @@ async def test_the_lease_lives_in_the_kubeconfigs_namespace(start, control_plane
     leader = await start(control_plane.write_kubeconfig(tmp_path / "k", namespace=kube.namespace))
     await until(lambda: leader.leading)
     assert holder(kube, kube.namespace)
+
+
+async def test_a_missing_namespace_is_named(start, control_plane, tmp_path):
+    replica = await start(control_plane.write_kubeconfig(tmp_path / "k", namespace="nowhere"))
+    await asyncio.wait([replica.task])
+    with pytest.raises(MusterError, match=r'Lease muster-example: .*"nowhere" not found'):
+        await replica.stopping.aclose()
 
 
 async def test_a_shadow_takes_no_lease_and_writes_nothing(start, kube):

@@ -1,0 +1,52 @@
+"""The reference pages say what the code does, and their recipes work."""
+
+import asyncio
+import json
+import re
+import shlex
+
+import nats
+import pytest
+
+from tests.docs.reference import PAGES, ROOT, struct_names, subjects, up_to_date
+from tests.support.objects import gang, node
+
+MESSAGES = (ROOT / "docs" / "messages.md").read_text()
+
+
+def recipes(verb):
+    return [
+        shlex.split(line, comments=True) for line in re.findall(f"\nnats {verb} (.*)", MESSAGES)
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_generated_tables_are_up_to_date(page):
+    text = (ROOT / "docs" / page).read_text()
+    assert re.findall(r"<!-- generated: (\w+) -->", text) == list(PAGES[page])
+    assert text == up_to_date(page), "run: python -m tests.docs.reference"
+
+
+def test_every_subject_is_listed_with_its_structs():
+    rows = re.findall(r"^\| `(muster\.[^`]+)` \| ([^|]+) \|", MESSAGES, re.MULTILINE)
+    names = struct_names()
+    assert dict(rows) == {
+        subject: " → ".join(f"`{names.name(struct)}`" for struct in structs)
+        for subject, structs in subjects().items()
+    }
+
+
+async def test_each_recipe_hears_or_is_answered(muster, kube):
+    assert recipes("sub")
+    assert recipes("req")
+    async with await nats.connect(muster.nats_url) as client:
+        subscriptions = [await client.subscribe(subject) for subject, *_ in recipes("sub")]
+        await client.flush()
+        kube.add(node("n1"), gang("train", 2))
+        await asyncio.to_thread(kube.wait_bound, 2)
+        for subscription in subscriptions:
+            assert json.loads((await subscription.next_msg(timeout=60)).data)
+        for subject, body, *_ in recipes("req"):
+            reply = await client.request(subject, body.encode(), timeout=60)
+            assert not reply.headers, reply.data
+            assert isinstance(json.loads(reply.data), dict)
