@@ -23,7 +23,7 @@ USUAL_HTTP_PORT = 8080
 MOST_NODES = 5000
 
 
-@click.command("sandbox")
+@click.command("sandbox", short_help="Run Muster on a local Kubernetes, until Ctrl-C.")
 @click.option(
     "--nodes",
     type=click.IntRange(0, MOST_NODES),
