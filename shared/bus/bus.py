@@ -180,7 +180,8 @@ class Bus:
         if not self.connection.connected:
             raise NoAnswer(f"cannot ask {subject}: NATS is out of reach")
         reply_to = f"{self._inbox}.{next(self._call_numbers)}"
-        pending = self._calls[reply_to] = asyncio.get_running_loop().create_future()
+        pending: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
+        self._calls[reply_to] = pending
         try:
             await self.connection.send(subject, data, headers, reply_to)
             reply, labels = await pending

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ import structlog
 from shared.kube.client import Kube
 from shared.kube.errors import KubeError, NotFound, WriteRefused
 from shared.model.record import ObjectRef
+from shared.model.times import format_time
 
 MOST_WAITING = 10_000
 MOST_REMEMBERED = 4096
@@ -68,7 +68,7 @@ class EventRecorder:
                 log.warning("an Event was not written", reason=event.reason, cause=str(error))
 
     async def _write(self, event: _Event, times: int) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = format_time(time.time())
         ref, earlier = self._written.pop(event, (None, 0))
         if ref:
             try:

@@ -14,7 +14,7 @@ class Fields(Struct, rename="camel", kw_only=True, frozen=True):
     pass
 
 
-class Condition(Fields):
+class Condition(Fields, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -22,7 +22,7 @@ class Condition(Fields):
     last_transition_time: str = ""
 
 
-class NetworkTopology(Fields):
+class NetworkTopology(Fields, frozen=True):
     """How far apart in the network the pods may be: a requirement if hard, a wish if soft."""
 
     mode: Literal["hard", "soft"] = "hard"
@@ -30,7 +30,7 @@ class NetworkTopology(Fields):
     highest_tier_name: str = ""
 
 
-class SubGroupPolicy(Fields):
+class SubGroupPolicy(Fields, frozen=True):
     """Divides the selected pods into subgroups, each with a network limit of its own."""
 
     name: str = ""
@@ -41,7 +41,7 @@ class SubGroupPolicy(Fields):
     network_topology: NetworkTopology | None = None
 
 
-class PodGroupSpec(Fields):
+class PodGroupSpec(Fields, frozen=True):
     """A gang: at least minMember of its pods start together, or none does."""
 
     min_member: Count = 0
@@ -53,7 +53,7 @@ class PodGroupSpec(Fields):
     sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
-class PodGroupStatus(Fields):
+class PodGroupStatus(Fields, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     running: Count = 0
@@ -61,7 +61,7 @@ class PodGroupStatus(Fields):
     failed: Count = 0
 
 
-class CoschedulingSpec(Fields):
+class CoschedulingSpec(Fields, frozen=True):
     """A gang: at least minMember of its pods start together, or none does."""
 
     min_member: Annotated[int, Meta(ge=1)] = 1
@@ -69,7 +69,7 @@ class CoschedulingSpec(Fields):
     schedule_timeout_seconds: int | None = None
 
 
-class CoschedulingStatus(Fields):
+class CoschedulingStatus(Fields, frozen=True):
     phase: str = ""
     occupied_by: str = ""
     schedule_start_time: str = ""
@@ -78,13 +78,13 @@ class CoschedulingStatus(Fields):
     failed: Count = 0
 
 
-class Guarantee(Fields):
+class Guarantee(Fields, frozen=True):
     """Resources that are kept for the queue even while it is idle."""
 
     resource: Amounts | None = None
 
 
-class QueueSpec(Fields):
+class QueueSpec(Fields, frozen=True):
     """A team's share of the cluster."""
 
     parent: str = ""
@@ -98,7 +98,7 @@ class QueueSpec(Fields):
     dequeue_strategy: Literal["fifo", "traverse"] = "traverse"
 
 
-class QueueStatus(Fields):
+class QueueStatus(Fields, frozen=True):
     state: Literal["Open", "Closed", "Closing", "Unknown"] = "Open"
     allocated: Amounts | None = None
     pending: Count = 0
@@ -108,15 +108,15 @@ class QueueStatus(Fields):
     unknown: Count = 0
 
 
-class ExactMatch(Fields):
+class ExactMatch(Fields, frozen=True):
     name: str
 
 
-class RegexMatch(Fields):
+class RegexMatch(Fields, frozen=True):
     pattern: str
 
 
-class MemberSelector(Fields):
+class MemberSelector(Fields, frozen=True):
     """Chooses members in exactly one of three ways."""
 
     exact_match: ExactMatch | None = None
@@ -124,12 +124,12 @@ class MemberSelector(Fields):
     label_match: dict[str, Any] | None = None
 
 
-class Member(Fields):
+class Member(Fields, frozen=True):
     type: Literal["Node", "HyperNode"] = "Node"
     selector: MemberSelector | None = None
 
 
-class HyperNodeSpec(Fields):
+class HyperNodeSpec(Fields, frozen=True):
     """A domain of the network, such as a rack. A lower tier is closer together."""
 
     tier: Count
@@ -137,7 +137,7 @@ class HyperNodeSpec(Fields):
     members: tuple[Member, ...] = ()
 
 
-class HyperNodeStatus(Fields):
+class HyperNodeStatus(Fields, frozen=True):
     node_count: Count = 0
     conditions: tuple[Condition, ...] = ()
 

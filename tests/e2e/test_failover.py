@@ -6,15 +6,15 @@ from services.sandbox.waiting import wait_for
 from shared.kube.transport import WRITE_TIMEOUT
 from shared.runtime import lease
 from tests.support.objects import gang, gpu_nodes
-from tests.support.relay import Relay
+from tests.support.relay import Relay, relay_to_api_server
 
 SERVICES = ("watcher", "allocator", "binder", "autoscaler")
 UNRELEASED = "waiting out the last leader's writes"
 
 
 @pytest.fixture
-def relays(control_plane, nats):
-    with Relay(control_plane.port) as to_api_server, Relay(nats.port) as to_nats:
+def relays(control_plane, nats, tmp_path):
+    with relay_to_api_server(control_plane, tmp_path) as to_api_server, Relay(nats.port) as to_nats:
         yield to_api_server, to_nats
 
 
@@ -32,13 +32,12 @@ def test_the_leases_times_leave_no_overlap_and_allow_a_takeover_within_twenty_se
 
 
 def test_standbys_replace_leaders_that_fail_each_in_its_own_way_and_hand_back(
-    kube, control_plane, start_muster, relays, tmp_path
+    kube, start_muster, relays
 ):
     to_api_server, to_nats = relays
-    server = f"https://127.0.0.1:{to_api_server.port}"
     routes = {
         "allocator": {"nats": f"nats://127.0.0.1:{to_nats.port}"},
-        "binder": {"kubeconfig": control_plane.write_kubeconfig(tmp_path / "k", server=server)},
+        "binder": {"kubeconfig": to_api_server.kubeconfig},
     }
     old = {name: start_muster(name, wait=False, **routes.get(name, {})) for name in SERVICES}
     kube.add(gpu_nodes(3), gang("before", 2, 4))

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from shared.processes import LOOPBACK
 
@@ -73,3 +73,12 @@ class Relay:
                     await writer.drain()
         finally:
             writer.close()
+
+
+@contextmanager
+def relay_to_api_server(plane, directory):
+    """A relay with a `kubeconfig` that leads through it."""
+    with Relay(plane.port) as relay:
+        server = f"https://{LOOPBACK}:{relay.port}"
+        relay.kubeconfig = plane.write_kubeconfig(directory / "relayed", server=server)
+        yield relay

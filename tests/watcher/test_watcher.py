@@ -15,7 +15,7 @@ from shared.messages.state import BATCHES, REFRESH, RefreshRequest
 from shared.model.kinds import Kind
 from tests.support.in_process import running, until, viewing
 from tests.support.objects import GPU, gang, job, node, pod, pod_group, queue
-from tests.support.relay import Relay
+from tests.support.relay import relay_to_api_server
 
 WIDGETS = "widgets.example.com"
 
@@ -61,9 +61,7 @@ def watcher(control_plane, kube, nats, tmp_path):
 
 @pytest.fixture
 def relay(control_plane, tmp_path):
-    with Relay(control_plane.port) as relay:
-        server = f"https://127.0.0.1:{relay.port}"
-        relay.kubeconfig = control_plane.write_kubeconfig(tmp_path / "relayed", server=server)
+    with relay_to_api_server(control_plane, tmp_path) as relay:
         yield relay
 
 

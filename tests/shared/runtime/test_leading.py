@@ -17,7 +17,7 @@ from shared.runtime import Service, lease, replica
 from shared.runtime.identity import is_known_dead, replica_name
 from tests.support.in_process import running, until
 from tests.support.objects import node
-from tests.support.relay import Relay
+from tests.support.relay import Relay, relay_to_api_server
 
 LEAD_SECONDS, WRITE_TIMEOUT = 2.0, 1.5
 
@@ -66,9 +66,7 @@ async def start(control_plane, kube, nats):
 
 @pytest.fixture
 def api_relay(control_plane, tmp_path):
-    with Relay(control_plane.port) as relay:
-        server = f"https://127.0.0.1:{relay.port}"
-        relay.kubeconfig = control_plane.write_kubeconfig(tmp_path / "relayed", server=server)
+    with relay_to_api_server(control_plane, tmp_path) as relay:
         yield relay
 
 
