@@ -10,25 +10,25 @@ from shared.resources.scheduling import Condition, Count, Fields
 Mode = Literal["ReservationFirst", "EvictDirectly"]
 
 
-class Reference(Fields):
+class Reference(Fields, frozen=True):
     namespace: str = ""
     name: str = ""
     uid: str = ""
 
 
-class DeleteOptions(Fields):
+class DeleteOptions(Fields, frozen=True):
     grace_period_seconds: Count | None = None
     dry_run: tuple[str, ...] = ()
 
 
-class ReservationOptions(Fields):
+class ReservationOptions(Fields, frozen=True):
     """Muster holds room itself, so a job that names a Reservation fails."""
 
     reservation_ref: Reference | None = None
     template: dict[str, Any] | None = None
 
 
-class PodMigrationJobSpec(Fields):
+class PodMigrationJobSpec(Fields, frozen=True):
     """Moves one pod to another node."""
 
     pod_ref: Reference
@@ -39,7 +39,7 @@ class PodMigrationJobSpec(Fields):
     reservation_options: ReservationOptions | None = None
 
 
-class PodMigrationJobStatus(Fields):
+class PodMigrationJobStatus(Fields, frozen=True):
     phase: str = ""
     status: str = ""
     reason: str = ""

@@ -18,16 +18,16 @@ DEEPEST = 6
 
 
 def small_cluster(seed):
-    """A gang that does not fit three to six nodes, though they have enough free GPUs in all."""
+    """A gang that does not fit four to seven nodes, though they have enough free GPUs in all."""
     rng = random.Random(seed)
     while True:
         records, free = [], []
-        for number in range(rng.randint(3, 6)):
+        for number in range(rng.randint(4, 7)):
             records.append(node(name := f"n{number}"))
-            room, leave = NODE_GPUS, rng.choice((0, 1, 2, 3, 4, 5))
+            room, leave = NODE_GPUS, rng.choice((0, 1, 1, 2, 2, 3, 4))
             while room > leave:
-                gpus = rng.choice([size for size in (1, 1, 2, 2, 3, 4) if size <= room])
-                make = movable if rng.random() < 0.8 else replicas
+                gpus = rng.choice([size for size in (1, 2, 2, 3, 4, 5) if size <= room])
+                make = movable if rng.random() < 0.85 else replicas
                 started = NOW - rng.randint(1, 10_000)
                 records += make(f"{name}-{room}", [name], gpus=gpus, bound_at=started)
                 room -= gpus

@@ -8,11 +8,13 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from services.descheduler.core import plugins
 from services.descheduler.core.policy.arguments import parse_selector
 from services.descheduler.core.policy.reading import plugin_types, read_policy
 from shared.errors import MusterError
 from shared.settings import load_settings, parse_settings, settings_document
-from tests.descheduler.world import configuration, policy, profile
+from tests.descheduler.world import World, configuration, policy, profile, replicas
+from tests.support.builders import node
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "descheduler"
 LIFETIME = profile("deschedule", "PodLifeTime", maxPodLifeTimeSeconds=1)
@@ -189,3 +191,14 @@ def test_any_arguments_are_read_or_refused_in_words(data):
     args = data.draw(st.dictionaries(keys, _VALUES, max_size=2))
     with suppress(MusterError):
         assert len(read(policy({"pluginConfig": [{"name": name, "args": args}]})).profiles) == 1
+
+
+def test_the_manuals_plugin_works_as_one_file(tmp_path, monkeypatch, request):
+    manual = (EXAMPLES.parents[1] / "docs" / "descheduling.md").read_text()
+    (tmp_path / "withdrawn.py").write_text(manual.split("```python\n")[1].split("```")[0])
+    monkeypatch.setattr(plugins, "__path__", [*plugins.__path__, str(tmp_path)])
+    plugin_types.cache_clear()
+    request.addfinalizer(plugin_types.cache_clear)
+    enabling = policy(profile("deschedule", "RemoveWithdrawnImages", withdrawnImages=["old"]))
+    pods = [replicas(image, ["n0"], images=(image,)) for image in ("old", "new")]
+    assert World(node("n0"), node("n1"), *pods, policy=enabling).cycle() == ["old-0"]

@@ -1,12 +1,15 @@
 """What a pod must be for anyone to move it."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterator
+from itertools import chain
 
 from services.descheduler.core.survey import Survey
 from shared.gangs.gang import Gang
+from shared.gangs.membership import group_key
 from shared.gangs.roles import integer
 from shared.model import names
 from shared.model.pod import Pod
+from shared.model.record import Record
 
 CRITICAL_PRIORITY = 2_000_000_000
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
@@ -15,10 +18,24 @@ _FORBIDDING_COST = 2_147_483_647
 
 def opts_in(survey: Survey, pod: Pod) -> bool:
     """The pod's own word, as an annotation or a label, goes before its PodGroup's."""
-    word = pod.annotations.get(names.MOVABLE) or pod.labels.get(names.MOVABLE)
+    word = _word(pod)
     if word is None and (group := survey.group_of(pod)):
-        word = group.annotations.get(names.MOVABLE) or group.labels.get(names.MOVABLE)
+        word = _word(group)
     return word == "true"
+
+
+def marked_pods(survey: Survey) -> Iterator[Pod]:
+    """All pods that may opt in, found without asking each for its group. Some may come twice."""
+    state = survey.state
+    yield from filter(_word, state.pods.values())
+    for group in filter(
+        _word, chain(state.volcano_groups.values(), state.coscheduling_groups.values())
+    ):
+        yield from survey.owned_by(group_key(group))
+
+
+def _word(record: Record) -> str | None:
+    return record.annotations.get(names.MOVABLE) or record.labels.get(names.MOVABLE)
 
 
 def why_fixed(pod: Pod) -> str:

@@ -8,7 +8,6 @@ from shared.model.pod import Pod
 from shared.placement import Cluster
 
 Amounts = NDArray[np.int64]  # one entry a resource, or one row of them a node
-Mask = NDArray[np.bool_]  # one entry a node
 
 _UNLIMITED = np.iinfo(np.int32).max
 

@@ -1,12 +1,13 @@
 """Which pods one plan may move, which must move together, and what that costs."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from services.descheduler.core.history import History
 from services.descheduler.core.movable import (
     CRITICAL_PRIORITY,
     can_spare,
+    marked_pods,
     opts_in,
     why_fixed,
     why_not_replaced,
@@ -35,10 +36,9 @@ class Mobility:
         # Pods that others take away count against their gangs' surplus.
         self._spoken_for = {*request.leaving, *request.pinned, *history.moving}
         self._spoken_for.update(pod.uid for pod in request.demand.survivors)
-        self._has_surplus: dict[str, bool] = {}
-        self._willing = {
-            pod.uid: pod for pod in survey.state.pods.values() if self._is_willing(pod)
-        }
+        self._as_whole: dict[str, tuple[Unit, float] | None] = {}  # by gang
+        self._lost: dict[str, float] = {}
+        self._willing = {pod.uid: pod for pod in marked_pods(survey) if self._is_willing(pod)}
         spent = Budgets(budget for budget in survey.state.budgets.values() if not budget.allowed)
         self.pods = [pod for pod in self._willing.values() if self._may_go(pod, spent)]
 
@@ -47,19 +47,23 @@ class Mobility:
         self._restrained, self.pods = False, list(self._willing.values())
         return self._has_refused
 
-    def work_lost(self, pod: Pod) -> float:
-        return work_lost(pod, self._survey.group_of(pod), self._now)
-
-    def least_unit(self, pod: Pod) -> Unit | None:
-        """The fewest pods that move if this one does. None where some of those cannot."""
+    def least_unit(self, pod: Pod) -> tuple[Unit, float]:
+        """The fewest pods that move if this one does, if they can, and the work that they lose."""
         if (gang := self._survey.gang_of(pod)) is None:
-            return (pod,)
-        if gang.key not in self._has_surplus:
-            last = {gang.bound[-1].uid}
-            self._has_surplus[gang.key] = can_spare(gang, last) or can_spare(gang, {pod.uid})
-        return (pod,) if self._has_surplus[gang.key] else self._whole(gang)
+            return (pod,), work_lost(pod, None, self._now)
+        if gang.key not in self._as_whole:
+            has_surplus = can_spare(gang, {gang.bound[-1].uid}) or can_spare(gang, {pod.uid})
+            whole = self._whole(gang) or ()
+            self._as_whole[gang.key] = None if has_surplus else (whole, self.work_lost(whole))
+        return self._as_whole[gang.key] or ((pod,), work_lost(pod, gang.group, self._now))
 
-    def units(self, pods: Iterable[Pod], earlier: Sequence[Unit]) -> list[Unit] | None:
+    def work_lost(self, pods: Collection[Pod]) -> float:
+        for pod in pods:
+            if pod.uid not in self._lost:
+                self._lost[pod.uid] = work_lost(pod, self._survey.group_of(pod), self._now)
+        return sum(self._lost[pod.uid] for pod in pods)
+
+    def units(self, pods: Collection[Pod], earlier: Sequence[Unit]) -> list[Unit] | None:
         """How the pods move, after the earlier units. None if they may not."""
         moved = {pod.uid for unit in earlier for pod in unit}
         going = self._spoken_for | moved | {pod.uid for pod in pods}

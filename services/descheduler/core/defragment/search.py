@@ -5,7 +5,6 @@ need places in their turn. Effort is counted in steps, never in time, so that th
 the same plan.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,18 +14,18 @@ from msgspec.structs import replace
 from services.descheduler.core.defragment.mobility import Mobility, Unit
 from services.descheduler.core.defragment.sequence import in_steps
 from services.descheduler.core.defragment.stock import Clearing, Stock
+from services.descheduler.core.defragment.tasks import Breakdown, Enclose, Rehouse, Seat, Task
 from services.descheduler.core.rehearsal import Rehearsal
-from services.descheduler.core.sizes import Mask, seats_in, size_of
+from services.descheduler.core.sizes import seats_in, size_of
 from services.descheduler.core.survey import Survey
-from shared.gangs.gang import subgroup_of
 from shared.messages.room import DefragmentRequest, ProposedMove
 from shared.model.pod import Pod
 from shared.placement import eligible, enclosures, fit, fits
+from shared.placement.arrays import Mask
 from shared.placement.demand import Demand, Placement
 
-_EFFORT = 600  # steps back, in all
+_EFFORT = 300  # steps back, in all
 _EFFORT_TO_IMPROVE = 150  # steps back after a plan is found
-_DOMAINS_TRIED = 4
 _HOMES_TRIED = 3
 _LONGEST_CHAIN = 2  # pods that move only to make way for other moved pods
 
@@ -39,31 +38,8 @@ class Plan(NamedTuple):
     moves: tuple[ProposedMove, ...]
 
 
-class _Enclose(NamedTuple):
-    """Choose one network domain for a subgroup."""
-
-    demand: Demand
-    allowed: Mask
-
-
-class _Seat(NamedTuple):
-    """Find room for pods of one shape."""
-
-    pods: tuple[Pod, ...]
-    allowed: Mask
-    origins: tuple[str, ...] = ()  # the nodes of the moved pods that this makes way for
-
-
-class _Rehouse(NamedTuple):
-    unit: Unit
-    origins: tuple[str, ...]
-
-
-_Task = _Enclose | _Seat | _Rehouse
-
-
 class _Branch(NamedTuple):
-    tasks: tuple[_Task, ...]
+    tasks: tuple[Task, ...]
     units: tuple[Unit, ...] = ()
     floor: Cost = (0, 0)  # what it will cost at least
 
@@ -81,17 +57,23 @@ class Search:
         # Only the waiting gang may count on this room: a moved pod must not have to wait.
         self._not_yet_free = cluster.free - taken
         self._stock = Stock(cluster, mobility)
-        self._largest_node = cluster.allocatable.max(axis=0, initial=1)
+        self._breakdown = Breakdown(cluster, self._stock)
         self._best: Plan | None = None
-        self._effort = 0
+        self._effort = self._longest_chain = 0
+        self._lacked_home = False
 
     def run(self) -> Plan | None:
         if (demand := self._minimum()) is None:
             return None
-        domains = self._domains(demand, np.ones(len(self._cluster.names), np.bool_))
-        for allowed in domains:
-            self._effort = (_EFFORT_TO_IMPROVE if self._best else _EFFORT) // len(domains)
-            self._explore(_Branch(self._tasks(demand, allowed)))
+        domains = self._breakdown.domains(demand, np.ones(len(self._cluster.names), np.bool_))
+        # Long chains multiply the branches, and would hide the simple plans behind them.
+        for self._longest_chain in range(_LONGEST_CHAIN + 1):
+            self._lacked_home = False
+            for allowed in domains:
+                self._effort = (_EFFORT_TO_IMPROVE if self._best else _EFFORT) // len(domains)
+                self._explore(_Branch(self._breakdown.tasks(demand, allowed)))
+            if not self._lacked_home:
+                break
         return self._best
 
     def _minimum(self) -> Demand | None:
@@ -127,7 +109,7 @@ class Search:
 
     def _cost(self, units: tuple[Unit, ...]) -> Cost:
         pods = [pod for unit in units for pod in unit]
-        return len(pods), self._stock.lost(pods)
+        return len(pods), self._mobility.work_lost(pods)
 
     def _consider(self, units: tuple[Unit, ...]) -> None:
         if not units or not self._could_win(cost := self._cost(units)):
@@ -143,69 +125,20 @@ class Search:
     def _branches(self, branch: _Branch) -> Iterator[_Branch]:
         """Each way to do the first task. The rehearsal is rolled back between them."""
         task, rest = branch.tasks[0], branch._replace(tasks=branch.tasks[1:])
-        if isinstance(task, _Rehouse):
+        if isinstance(task, Rehouse):
             yield from self._rehouse(task, rest)
-        elif isinstance(task, _Enclose):
-            for allowed in self._domains(task.demand, task.allowed):
-                yield rest._replace(tasks=(*self._tasks(task.demand, allowed), *rest.tasks))
-        elif len(waiting := self._take_free_room(task.pods, task.allowed)) < len(task.pods):
-            yield _before(rest, *([task._replace(pods=waiting)] if waiting else []))
+        elif isinstance(task, Enclose):
+            for allowed in self._breakdown.domains(task.demand, task.allowed):
+                yield rest._replace(
+                    tasks=(*self._breakdown.tasks(task.demand, allowed), *rest.tasks)
+                )
+        elif not (waiting := self._take_free_room(task.pods, task.allowed)):
+            yield rest
         else:
+            if len(waiting) < len(task.pods):
+                yield rest._replace(tasks=(task._replace(pods=waiting), *rest.tasks))
+            # Free room is sometimes better spent on a moved pod, which leaves more behind.
             yield from self._make_room(task, rest)
-
-    def _tasks(self, demand: Demand, allowed: Mask) -> tuple[_Task, ...]:
-        """The most confined first: subgroups with limits of their own, then the largest pods."""
-        subgroups, loose = defaultdict(list), []
-        for pod in demand.pods:
-            found = subgroup_of(demand.subgroups, pod)
-            if found and found[0].topology and found[0].topology.hard:
-                subgroups[demand.subgroups.index(found[0]), found[1]].append(pod)
-            else:
-                loose.append(pod)
-        tasks: list[_Task] = []
-        for (number, values), pods in subgroups.items():
-            policy = demand.subgroups[number]
-            survivors = tuple(
-                pod
-                for pod in demand.survivors
-                if subgroup_of(demand.subgroups, pod) == (policy, values)
-            )
-            part = replace(demand, pods=tuple(pods), count=len(pods), survivors=survivors)
-            tasks.append(_Enclose(replace(part, topology=policy.topology, subgroups=()), allowed))
-        for same in self._by_shape(loose):
-            tasks.append(_Seat(same, allowed & eligible(self._cluster, demand, same[0])))
-        return tuple(tasks)
-
-    def _by_shape(self, pods: list[Pod] | tuple[Pod, ...]) -> list[tuple[Pod, ...]]:
-        groups: list[list[Pod]] = []
-        for pod in pods:
-            for group in groups:
-                if (group[0].shape, group[0].claims) == (pod.shape, pod.claims):
-                    group.append(pod)
-                    break
-            else:
-                groups.append([pod])
-        return sorted(map(tuple, groups), key=lambda group: -self._share(group[0]))
-
-    def _share(self, pod: Pod) -> float:
-        """How much of the largest node the pod takes."""
-        return float((size_of(self._cluster, pod) / self._largest_node).max())
-
-    def _domains(self, demand: Demand, allowed: Mask) -> list[Mask]:
-        """The network domains in which the demand's largest pods look cheapest to seat."""
-        cluster, pods = self._cluster, self._by_shape(demand.pods)[0]
-        size, usable = size_of(cluster, pods[0]), allowed & eligible(cluster, demand, pods[0])
-        free = seats_in(cluster.free, size) * usable
-        gain = seats_in(self._stock.reachable(()), size) * usable - free
-        estimate, priced = self._stock.estimate(size, usable), []
-        for rows in enclosures(cluster, demand):
-            short = max(len(pods) - int(free[rows].sum()), 0)
-            if short <= gain[rows].sum():
-                seats = np.repeat(estimate[rows], np.minimum(gain[rows], short))
-                priced.append((float(np.sort(seats)[:short].sum()), rows))
-        priced.sort(key=lambda each: each[0])
-        everywhere = np.arange(len(allowed))
-        return [allowed & np.isin(everywhere, rows) for _, rows in priced[:_DOMAINS_TRIED]]
 
     def _take_free_room(self, pods: tuple[Pod, ...], allowed: Mask) -> tuple[Pod, ...]:
         """Seats pods in the tightest holes, and returns those that found none."""
@@ -220,7 +153,7 @@ class Search:
                 break
         return pods[seated:]
 
-    def _make_room(self, task: _Seat, rest: _Branch) -> Iterator[_Branch]:
+    def _make_room(self, task: Seat, rest: _Branch) -> Iterator[_Branch]:
         moved = {pod.uid for unit in rest.units for pod in unit}
         size, wanted = size_of(self._cluster, task.pods[0]), len(task.pods)
 
@@ -230,33 +163,42 @@ class Search:
 
         clearings = sorted(self._stock.clearings(size, task.allowed, moved), key=price)
         moves_a_seat = min((len(each.pods) / each.seats for each in clearings), default=0)
+        free_seats = int(seats_in(self._cluster.free, size)[task.allowed].sum())
         moves, lost = self._cost(rest.units)
         mark = self._rehearsal.mark()
         for clearing in clearings:
             if not self._could_win((moves + clearing.moves, lost + clearing.lost)):
                 continue
+            if task.origins and any(pod.shape == task.pods[0].shape for pod in clearing.pods):
+                continue  # Its twin would need the very room that it lacks.
             if not (units := self._mobility.units(clearing.pods, rest.units)):
                 continue
             self._rehearsal.remove(pod for unit in units for pod in unit)
-            waiting = self._take_free_room(task.pods, task.allowed)
+            cleared = np.zeros_like(task.allowed)
+            cleared[[self._cluster.row[pod.node] for unit in units for pod in unit]] = True
+            waiting = self._take_free_room(task.pods, task.allowed & cleared)
             all_units = (*rest.units, *units)
             spent = self._cost(all_units)
-            floor = max(rest.floor, (spent[0] + int(moves_a_seat * len(waiting)), spent[1]))
+            floor = max(
+                rest.floor,
+                (spent[0] + int(moves_a_seat * max(len(waiting) - free_seats, 0)), spent[1]),
+            )
             if len(waiting) < wanted and self._could_win(floor):
-                units.sort(key=lambda unit: -self._share(unit[0]))
-                tasks: list[_Task] = [_Rehouse(unit, task.origins) for unit in units]
+                units.sort(key=lambda unit: -self._breakdown.share(unit[0]))
+                tasks: list[Task] = [Rehouse(unit, task.origins) for unit in units]
                 tasks += [task._replace(pods=waiting)] if waiting else []
                 yield _Branch((*tasks, *rest.tasks), all_units, floor)
             else:
                 self._effort -= 1
             self._rehearsal.roll_back(mark)
 
-    def _rehouse(self, task: _Rehouse, rest: _Branch) -> Iterator[_Branch]:
+    def _rehouse(self, task: Rehouse, rest: _Branch) -> Iterator[_Branch]:
         demand = self._survey.demand_elsewhere(task.unit)
         never = demand.never_nodes | self._too_late_for(task)
         for _ in range(_HOMES_TRIED):
             placement = fit(self._cluster, replace(demand, never_nodes=never))
             if not isinstance(placement, Placement):
+                self._lacked_home = True
                 break
             pods = {pod.uid: pod for pod in task.unit}
             for uid, node in placement.nodes.items():
@@ -264,15 +206,15 @@ class Search:
             yield rest
             never |= {node}
         confined = len(task.unit) > 1 or demand.subgroups
-        if not confined and len(task.origins) < _LONGEST_CHAIN:
+        if not confined and len(task.origins) < self._longest_chain:
             pod = task.unit[0]
             allowed = eligible(self._cluster, demand, pod) & ~self._not_yet_free.any(axis=1)
             if demand.topology and demand.survivors:
                 rows = np.concatenate([np.empty(0, np.intp), *enclosures(self._cluster, demand)])
                 allowed &= np.isin(np.arange(len(allowed)), rows)
-            yield from self._make_room(_Seat(task.unit, allowed, (*task.origins, pod.node)), rest)
+            yield from self._make_room(Seat(task.unit, allowed, (*task.origins, pod.node)), rest)
 
-    def _too_late_for(self, task: _Rehouse) -> set[str]:
+    def _too_late_for(self, task: Rehouse) -> set[str]:
         """Nodes whose room for the unit would come only from pods that go after it."""
         cluster = self._cluster
         size = np.max([size_of(cluster, pod) for pod in task.unit], axis=0)
@@ -286,7 +228,3 @@ class Search:
             seats = seats_in(cluster.free[rows] - self._not_yet_free[rows], size)
             late.update(cluster.names[row] for row in rows[seats == 0].tolist())
         return late
-
-
-def _before(branch: _Branch, *tasks: _Task) -> _Branch:
-    return branch._replace(tasks=(*tasks, *branch.tasks))

@@ -1,6 +1,5 @@
 """The movable pods of each node, and which of them are cheapest to take away."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -9,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from services.descheduler.core.defragment.mobility import Mobility, Unit
-from services.descheduler.core.sizes import Amounts, Mask, seats_in, size_of
+from services.descheduler.core.sizes import Amounts, seats_in, size_of
 from shared.model.pod import Pod
 from shared.placement import Cluster
+from shared.placement.arrays import Mask
 
 NODES_TRIED = 10
 _SETS_COMPARED = 80
@@ -34,6 +34,7 @@ class _Item(NamedTuple):
     pod: Pod
     size: tuple[int, ...]
     unit: Unit
+    lost: float  # by the whole unit
 
 
 class Stock:
@@ -42,36 +43,33 @@ class Stock:
     def __init__(self, cluster: Cluster, mobility: Mobility) -> None:
         self._cluster = cluster
         self.free_at_start: Amounts = cluster.free.copy()
-        sizes: dict[int, tuple[int, ...]] = {}  # Pods mostly share their shape objects.
-        self._items: dict[int, list[_Item]] = defaultdict(list)
-        self._lost = {pod.uid: mobility.work_lost(pod) for pod in mobility.pods}
-        self._number: dict[str, int] = {}
-        table: list[tuple[int, ...]] = []
-        prices = []
-        unit_lost: dict[str, float] = {}
+        self._mobility = mobility
+        self._pods: list[tuple[Pod, Unit]] = []
+        size_numbers: dict[tuple[tuple[str, int], ...], int] = {}
+        sizes: list[Amounts] = []
+        numbers, prices = [], []
         for pod in mobility.pods:
-            unit = mobility.least_unit(pod)
-            if unit and unit[0].uid not in unit_lost:
-                unit_lost[unit[0].uid] = sum(self._lost.get(each.uid, np.inf) for each in unit)
-            if not unit or unit_lost[unit[0].uid] == np.inf:
-                continue
-            if (size := sizes.get(id(pod.shape))) is None:
-                size = sizes[id(pod.shape)] = tuple(size_of(cluster, pod).tolist())
-            row = cluster.row[pod.node]
-            self._items[row].append(_Item(pod, size, unit))
-            self._number[pod.uid] = len(table)
-            table.append((row, len(unit), *size))
-            prices.append(unit_lost[unit[0].uid])
-        columns = np.array(table, np.int64).reshape(-1, 2 + cluster.free.shape[1])
-        self._rows, self._moves, self._sizes = columns[:, 0], columns[:, 1], columns[:, 2:]
+            unit, price = mobility.least_unit(pod)
+            if unit:
+                if (requests := tuple(pod.shape.requests.items())) not in size_numbers:
+                    size_numbers[requests] = len(sizes)
+                    sizes.append(size_of(cluster, pod))
+                self._pods.append((pod, unit))
+                numbers.append(size_numbers[requests])
+                prices.append(price)
+        # These have an entry for each of `_pods`.
+        row = cluster.row
+        self._number = {pod.uid: number for number, (pod, _) in enumerate(self._pods)}
+        self._rows = np.array([row[pod.node] for pod, _ in self._pods], np.intp)
+        self._moves = np.array([len(unit) for _, unit in self._pods], np.int64)
+        self._sizes = np.array(sizes, np.int64).reshape(-1, cluster.free.shape[1])[numbers]
         self._prices = np.array(prices, np.float64)
+
         self._total = np.zeros_like(cluster.free)
         np.add.at(self._total, self._rows, self._sizes)
         self._estimates: dict[tuple[bytes, int, int], NDArray[np.float64]] = {}
+        self._items: dict[int, list[_Item]] = {}
         self._exact: dict[object, list[Clearing]] = {}
-
-    def lost(self, pods: Collection[Pod]) -> float:
-        return sum(self._lost.get(pod.uid, 0.0) for pod in pods)
 
     def reachable(self, moved: Collection[str]) -> Amounts:
         """Each node's room, were all its remaining movable pods gone."""
@@ -120,7 +118,7 @@ class Stock:
         return estimate
 
     def _clearings_on(self, row: int, size: Amounts, moved: Collection[str]) -> list[Clearing]:
-        items = [item for item in self._items.get(row, ()) if item.pod.uid not in moved]
+        items = [item for item in self._items_on(row) if item.pod.uid not in moved]
         free, need = self._cluster.free[row].tolist(), size.tolist()
         key = row, *free, *need, *(item.pod.uid for item in items)
         if key not in self._exact:
@@ -131,9 +129,18 @@ class Stock:
             self._exact[key] = _varied(sorted(found, key=lambda each: (each.moves, each.lost)))
         return self._exact[key]
 
+    def _items_on(self, row: int) -> list[_Item]:
+        if row not in self._items:
+            self._items[row] = []
+            for number in np.flatnonzero(self._rows == row).tolist():
+                pod, unit = self._pods[number]
+                size = tuple(self._sizes[number].tolist())
+                self._items[row].append(_Item(pod, size, unit, float(self._prices[number])))
+        return self._items[row]
+
     def _preference(self, item: _Item, short: dict[int, int]) -> tuple[float, float, str]:
-        help = sum(min(item.size[column] / amount, 1) for column, amount in short.items())
-        return -help / len(item.unit), self.lost(item.unit), item.pod.uid
+        share = sum(min(item.size[column] / amount, 1) for column, amount in short.items())
+        return -share / len(item.unit), item.lost, item.pod.uid
 
     def _price(
         self, row: int, items: tuple[_Item, ...], free: list[int], need: list[int]
@@ -142,7 +149,7 @@ class Stock:
         room = map(sum, zip(free, *(item.size for item in items), strict=True))
         seats = min(amount // each for amount, each in zip(room, need, strict=True) if each)
         pods = tuple(item.pod for item in items)
-        return Clearing(len(going), self.lost(going), row, pods, seats)
+        return Clearing(len(going), self._mobility.work_lost(going), row, pods, seats)
 
 
 def _covers(items: list[_Item], short: dict[int, int]) -> Iterator[tuple[_Item, ...]]:

@@ -23,6 +23,9 @@ def follow_replacement(
     if not job.hold:
         return ended(job, now, "MissingReservation", "the job no longer stores its held room")
     if new := survey.claimant_of(job.hold):
+        if new.node != job.destination:
+            message = f"{new.key} could not use the room on {job.destination}, and is on {new.node}"
+            return ended(job, now, "Unschedulable", message)
         return _follow(job, new, now)
     if why := _why_none_comes(survey, history, job):
         return ended(job, now, "MissingPod", why)

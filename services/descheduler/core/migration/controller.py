@@ -201,12 +201,20 @@ class Controller:
     def _why_forbidden(self, job: Job, pod: Pod, now: float) -> str:
         survey = self._survey
         why = why_fixed(pod) or self._limits.objection(survey, pod, now)
-        why = why or self._limits.objection_to_moving(survey, pod) or breaks_gang(survey, pod, ())
+        why = why or self._limits.objection_to_moving(survey, pod) or self._lacks_surplus(pod)
         if why or not self._holds_room(job):
             return why or self._limits.last_objection(survey, pod)
         if not survey.schedules(pod):
             return f"Muster cannot hold room for a pod of {pod.scheduler}; use mode EvictDirectly"
         return why_not_replaced(survey, pod)
+
+    def _lacks_surplus(self, pod: Pod) -> str:
+        """A surplus that is only on the move will be back, and is worth waiting for."""
+        gang, workload = self._survey.gang_of(pod), self._survey.workload_of(pod)
+        moving = any(job.note and job.note.workload == workload for job in self._history.active)
+        if moving or (gang and (gang.leaving or gang.pending)):
+            return ""
+        return breaks_gang(self._survey, pod, ())
 
     def _why_not_its_turn(self, job: Job) -> str:
         if not (part := job.part):

@@ -9,10 +9,10 @@ from services.descheduler.core.order import PRODUCTION, importance, priority_cla
 from services.descheduler.core.policy.arguments import Percentages
 from services.descheduler.core.policy.plugin import Wish
 from services.descheduler.core.policy.scene import Scene
-from services.descheduler.core.sizes import Mask
 from shared.model.amounts import PODS, Amounts, summed
 from shared.model.node import Node
 from shared.model.pod import Pod
+from shared.placement.arrays import Mask
 
 # Before a resource's name, it stands for what production pods alone use of it.
 OF_PRODUCTION = "production "
