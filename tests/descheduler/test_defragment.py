@@ -121,6 +121,13 @@ def test_a_move_uses_room_that_an_earlier_move_frees():
     assert steps == [(0, "narrow-0", "n2"), (1, "wide-0", "n1")]
 
 
+@pytest.mark.parametrize("decoy", [{"gpus": 5}, {"shape": {"unsupported": ("a resource claim",)}}])
+def test_many_cheap_nodes_that_cannot_be_cleared_do_not_hide_one_that_can(decoy):
+    decoys = [movable(f"decoy{number}", [f"n{number}"], **decoy) for number in range(1, 40)]
+    world = World(nodes(40), *decoys, movable("small", ["n0"] * 6), pod("big", 8))
+    assert 0 < len(world.propose().moves) <= 6
+
+
 def test_pods_that_could_only_swap_places_stay():
     world = World(
         nodes(2),
@@ -279,7 +286,7 @@ def test_a_workload_rests_after_a_move():
 @pytest.mark.parametrize(
     ("settings", "obstacle"),
     [
-        ({"maxMoves": 1}, "descheduler.maxMoves is 1"),
+        ({"maxMoves": 1}, "descheduler.maxMoves, which is 1"),
         ({"policy": policy(maxNoOfPodsToEvictPerNode=1)}, "maxNoOfPodsToEvictPerNode is 1"),
         ({"policy": policy(maxNoOfPodsToEvictTotal=0)}, "maxNoOfPodsToEvictTotal is 0"),
         ({"dryRun": True}, "dry run: would move default/small-"),

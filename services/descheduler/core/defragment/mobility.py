@@ -32,7 +32,7 @@ class Mobility:
     ) -> None:
         self._survey, self._history, self._caps, self._now = survey, history, caps, now
         self._restrained = True
-        self._has_refused = False
+        self._has_refused = self.hit_max_moves = False
         # Pods that others take away count against their gangs' surplus.
         self._spoken_for = {*request.leaving, *request.pinned, *history.moving}
         self._spoken_for.update(pod.uid for pod in request.demand.survivors)
@@ -76,6 +76,9 @@ class Mobility:
                 return None
             elif gang.bound not in units:
                 units.append(gang.bound)
+        if len(moved) + sum(map(len, units)) > self._survey.settings.descheduler.max_moves:
+            self.hit_max_moves = True
+            return None
         if self._restrained and self.restraint([*earlier, *units], len(earlier)):
             self._has_refused = True
             return None
@@ -84,8 +87,6 @@ class Mobility:
     def restraint(self, units: Sequence[Unit], checked: int = 0) -> str:
         """What forbids these moves. So many of the first units are known to be allowed."""
         pods = [pod for unit in units for pod in unit]
-        if len(pods) > (most := self._survey.settings.descheduler.max_moves):
-            return f"it takes {len(pods)} moves, and descheduler.maxMoves is {most}"
         evictions = Counter(pod.owner.uid for pod in pods if pod.owner)
         for unit in units[checked:]:
             # Units wait for each other's replacements, so each need only fit a budget alone.

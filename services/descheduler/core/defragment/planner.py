@@ -33,7 +33,9 @@ class Planner:
         if (plan := self._search(request, mobility)) is None:
             # A restraint is named only if the gang could start without it.
             if not mobility.lift_restraints() or not (plan := self._search(request, mobility)):
-                return Proposal()
+                most = self.survey.settings.descheduler.max_moves
+                too_long = f"no plan was found within descheduler.maxMoves, which is {most}"
+                return Proposal(obstacle=too_long if mobility.hit_max_moves else "")
             if obstacle := mobility.restraint(plan.units):
                 return Proposal(obstacle=obstacle)
         if self.policy.dry_run:

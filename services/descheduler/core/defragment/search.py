@@ -27,6 +27,7 @@ from shared.placement.demand import Demand, Placement
 _EFFORT = 300  # steps back, in all
 _EFFORT_TO_IMPROVE = 150  # steps back after a plan is found
 _HOMES_TRIED = 3
+_WORTH_SHORTENING = 12  # A plan of more moves is not searched again for chains.
 _LONGEST_CHAIN = 2  # pods that move only to make way for other moved pods
 
 Cost = tuple[float, float]  # moves, then lost work
@@ -65,14 +66,15 @@ class Search:
     def run(self) -> Plan | None:
         if (demand := self._minimum()) is None:
             return None
-        domains = self._breakdown.domains(demand, np.ones(len(self._cluster.names), np.bool_))
         # Long chains multiply the branches, and would hide the simple plans behind them.
         for self._longest_chain in range(_LONGEST_CHAIN + 1):
-            self._lacked_home = False
+            self._lacked_home, self._stock.chains = False, self._longest_chain > 0
+            domains = self._breakdown.domains(demand, np.ones(len(self._cluster.names), np.bool_))
             for allowed in domains:
                 self._effort = (_EFFORT_TO_IMPROVE if self._best else _EFFORT) // len(domains)
                 self._explore(_Branch(self._breakdown.tasks(demand, allowed)))
-            if not self._lacked_home:
+            long = self._best and len(self._best.moves) > _WORTH_SHORTENING
+            if long or not (self._lacked_home or self._stock.has_homeless):
                 break
         return self._best
 
@@ -156,41 +158,47 @@ class Search:
     def _make_room(self, task: Seat, rest: _Branch) -> Iterator[_Branch]:
         moved = {pod.uid for unit in rest.units for pod in unit}
         size, wanted = size_of(self._cluster, task.pods[0]), len(task.pods)
+        free_seats = int(seats_in(self._cluster.free, size)[task.allowed].sum())
+        mark = self._rehearsal.mark()
 
         def price(clearing: Clearing) -> Cost:
             seats = min(clearing.seats, wanted)
             return clearing.moves / seats, clearing.lost / seats
 
-        clearings = sorted(self._stock.clearings(size, task.allowed, moved), key=price)
-        moves_a_seat = min((len(each.pods) / each.seats for each in clearings), default=0)
-        free_seats = int(seats_in(self._cluster.free, size)[task.allowed].sum())
-        moves, lost = self._cost(rest.units)
-        mark = self._rehearsal.mark()
-        for clearing in clearings:
-            if not self._could_win((moves + clearing.moves, lost + clearing.lost)):
-                continue
-            if task.origins and any(pod.shape == task.pods[0].shape for pod in clearing.pods):
-                continue  # Its twin would need the very room that it lacks.
-            if not (units := self._mobility.units(clearing.pods, rest.units)):
-                continue
+        for batch in self._stock.clearings(size, task.allowed, moved):
+            moves_a_seat = min((len(each.pods) / each.seats for each in batch), default=0)
+            for clearing in sorted(batch, key=price):
+                if cleared := self._clear(clearing, task, rest):
+                    branch, waiting = cleared
+                    moves, lost = self._cost(branch.units)
+                    floor = moves + int(moves_a_seat * max(waiting - free_seats, 0)), lost
+                    if self._could_win(floor):
+                        yield branch._replace(floor=max(floor, rest.floor))
+                self._rehearsal.roll_back(mark)
+            # Dearer nodes are worth a look only for the gang's own pods, and for a first plan.
+            self._effort -= 1
+            if self._best or task.origins or self._effort <= 0:
+                return
+
+    def _clear(self, clearing: Clearing, task: Seat, rest: _Branch) -> tuple[_Branch, int] | None:
+        """Takes the pods away and seats others there. Gives how many of those still wait, too."""
+        moves, lost = self._cost(rest.units) if self._best else (0, 0)
+        if not self._could_win((moves + clearing.moves, lost + clearing.lost)):
+            return None
+        if task.origins and any(pod.shape == task.pods[0].shape for pod in clearing.pods):
+            return None  # Its twin would need the very room that it lacks.
+        if units := self._mobility.units(clearing.pods, rest.units):
             self._rehearsal.remove(pod for unit in units for pod in unit)
             cleared = np.zeros_like(task.allowed)
             cleared[[self._cluster.row[pod.node] for unit in units for pod in unit]] = True
             waiting = self._take_free_room(task.pods, task.allowed & cleared)
-            all_units = (*rest.units, *units)
-            spent = self._cost(all_units)
-            floor = max(
-                rest.floor,
-                (spent[0] + int(moves_a_seat * max(len(waiting) - free_seats, 0)), spent[1]),
-            )
-            if len(waiting) < wanted and self._could_win(floor):
+            if len(waiting) < len(task.pods):
                 units.sort(key=lambda unit: -self._breakdown.share(unit[0]))
                 tasks: list[Task] = [Rehouse(unit, task.origins) for unit in units]
                 tasks += [task._replace(pods=waiting)] if waiting else []
-                yield _Branch((*tasks, *rest.tasks), all_units, floor)
-            else:
-                self._effort -= 1
-            self._rehearsal.roll_back(mark)
+                return _Branch((*tasks, *rest.tasks), (*rest.units, *units)), len(waiting)
+        self._effort -= 1
+        return None
 
     def _rehouse(self, task: Rehouse, rest: _Branch) -> Iterator[_Branch]:
         demand = self._survey.demand_elsewhere(task.unit)

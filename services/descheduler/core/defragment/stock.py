@@ -13,11 +13,11 @@ from shared.model.pod import Pod
 from shared.placement import Cluster
 from shared.placement.arrays import Mask
 
-NODES_TRIED = 10
+_NODES_AT_A_TIME = 10
 _SETS_COMPARED = 80
 _SETS_KEPT = 4
 # What a pod counts for in an estimate if no hole is wide enough, so that others must make way.
-_HOMELESS_MOVES = 3
+_HOMELESS_MOVES = {True: 3, False: 1000}  # by whether chains are allowed
 
 
 class Clearing(NamedTuple):
@@ -44,6 +44,8 @@ class Stock:
         self._cluster = cluster
         self.free_at_start: Amounts = cluster.free.copy()
         self._mobility = mobility
+        self.has_homeless = False
+        self.chains = False  # whether a moved pod may have others make way for it
         self._pods: list[tuple[Pod, Unit]] = []
         size_numbers: dict[tuple[tuple[str, int], ...], int] = {}
         sizes: list[Amounts] = []
@@ -67,7 +69,7 @@ class Stock:
 
         self._total = np.zeros_like(cluster.free)
         np.add.at(self._total, self._rows, self._sizes)
-        self._estimates: dict[tuple[bytes, int, int], NDArray[np.float64]] = {}
+        self._estimates: dict[tuple[bytes, int, int, bool], NDArray[np.float64]] = {}
         self._items: dict[int, list[_Item]] = {}
         self._exact: dict[object, list[Clearing]] = {}
 
@@ -85,28 +87,32 @@ class Stock:
         widest_hole = int(self._cluster.free[allowed, column].max(initial=0))
         # Holes matter only as far as they tell pods that fit from pods that do not.
         homeless = self._sizes[:, column] > widest_hole
-        key = size.tobytes(), column, int(homeless.sum())
+        self.has_homeless |= bool(homeless.any())
+        key = size.tobytes(), column, int(homeless.sum()), self.chains
         if key not in self._estimates:
             short = (seats_in(free, size) + 1) * size[column] - free[:, column]
             self._estimates[key] = self._estimate(short, column, homeless)
         return self._estimates[key]
 
-    def clearings(self, size: Amounts, allowed: Mask, moved: Collection[str]) -> list[Clearing]:
-        """Ways to make room for one pod of a size."""
+    def clearings(
+        self, size: Amounts, allowed: Mask, moved: Collection[str]
+    ) -> Iterator[list[Clearing]]:
+        """Ways to make room for one pod of a size, a few nodes' at a time, the likeliest first."""
         free = self._cluster.free
         possible = allowed & (seats_in(self.reachable(moved), size) > 0)
         roomy = seats_in(free, size) > 0  # Then a port or an affinity is in the way.
         changed = (free != self.free_at_start).any(axis=1)  # Their estimates are out of date.
-        estimate, found = self.estimate(size, allowed), []
+        estimate, rankings = self.estimate(size, allowed), []
         for kind in (~roomy & ~changed, ~roomy & changed, roomy):
             rows = np.flatnonzero(possible & kind)
-            for row in rows[np.argsort(estimate[rows], kind="stable")[:NODES_TRIED]].tolist():
-                found += self._clearings_on(row, size, moved)
-        return found
+            rankings.append(rows[np.argsort(estimate[rows], kind="stable")])
+        for start in range(0, max(map(len, rankings)), _NODES_AT_A_TIME):
+            batch = np.concatenate([each[start : start + _NODES_AT_A_TIME] for each in rankings])
+            yield [each for row in batch.tolist() for each in self._clearings_on(row, size, moved)]
 
     def _estimate(self, short: Amounts, column: int, homeless: Mask) -> NDArray[np.float64]:
         amounts = self._sizes[:, column]
-        moves = self._moves + homeless * (_HOMELESS_MOVES - 1)
+        moves = self._moves + homeless * (_HOMELESS_MOVES[self.chains] - 1)
         order = np.lexsort((self._prices, -amounts / moves, self._rows))
         rows, amounts = self._rows[order], amounts[order]
         before = np.cumsum(amounts, dtype=np.float64) - amounts
