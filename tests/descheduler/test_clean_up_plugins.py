@@ -123,10 +123,17 @@ def test_node_affinity_evicts_only_for_a_node_that_suits_and_has_room(kind, shap
     assert not world_of("RemovePodsViolatingNodeAffinity", other, pods).cycle()
 
 
-def test_a_replacement_that_ignored_its_preference_is_not_evicted_again():
+@pytest.mark.parametrize(
+    ("plugin", "args"),
+    [
+        ("RemovePodsViolatingNodeAffinity", {"nodeAffinityType": [PREFERRED]}),
+        ("RemovePodsViolatingNodeTaints", {"includePreferNoSchedule": True}),
+    ],
+)
+def test_a_replacement_that_ignored_a_preference_is_not_evicted_again(plugin, args):
     shape = {"preferred_nodes": (PreferredNodeTerm(weight=1, term=FAST),)}
-    args = {"nodeAffinityType": [PREFERRED]}
-    world = world_of("RemovePodsViolatingNodeAffinity", args, replicas("web", ["n0"], shape=shape))
+    tainted = node("n0", taints=(Taint(key="slow", effect="PreferNoSchedule"),))
+    world = world_of(plugin, args, replicas("web", ["n0"], shape=shape), first=tainted)
     assert world.cycle() == ["web-0"]
     world.replace_pod(world.pod("web-0"), "n0")
     assert world.cycle() == []

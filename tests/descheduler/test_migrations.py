@@ -80,6 +80,16 @@ def test_a_restart_before_every_step_evicts_once_and_leaves_no_hold(namesake):
     assert (world.job("job").status.phase, world.job("job").hold) == ("Succeeded", None)
 
 
+def test_a_second_job_for_the_same_pod_is_refused():
+    world = one_job()
+    world.add(migration("twin", "web-0"))
+    world.settle()
+    assert (summary(world, "twin"), world.evictions) == (
+        ("Failed", "ForbiddenMigratePod"),
+        ["web-0"],
+    )
+
+
 def test_evicting_directly_succeeds_once_the_pod_is_gone():
     world = one_job(mode="EvictDirectly")
     world.destination = None
@@ -363,6 +373,19 @@ def test_a_whole_gang_is_evicted_in_one_request_even_above_a_limit():
         world.step()
         assert len(world.evictions) in (0, 3)
     assert len(world.evictions) == 3
+
+
+def test_a_gang_whose_job_was_deleted_waits_for_it_to_be_made_again():
+    team = [pod_group("team", 2), *movable("team", ["n0"] * 2, group="team")]
+    world = planned({"team-0": "n1", "team-1": "n1"}, team, budget("team", 0))
+    world.settle()
+    world.remove(max(world.state.migrations.values(), key=lambda job: job.name))
+    world.add(budget("team", 2))
+    world.settle()
+    assert world.evictions == []
+    create_jobs(world)
+    world.settle()
+    assert len(world.evictions) == 2
 
 
 @pytest.mark.parametrize("gang_now", [None, pod("big", 8), pod("big", 8, node="n2")])

@@ -61,12 +61,14 @@ class Arbiter:
     def migrating(self) -> set[str]:
         return {each.note.pod for each in self._running}
 
+    @property
+    def workloads(self) -> set[str]:
+        return {each.note.workload for each in self._running}
+
     def admit(self, pod: Pod, note: Note) -> None:
         self._running.append(_Migration(pod.namespace, note))
 
     def why_wait(self, pod: Pod, note: Note) -> str:
-        if pod.uid in self.migrating:
-            return "another job is moving the pod"
         for argument, limit, count in self._counts(pod, note):
             gate = argument[0].upper() + argument[1:]
             if limit and 0 < limit <= count and gate not in self._limits.skip_eviction_gates:

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from services.descheduler.core.history import History
-from services.descheduler.core.migration.arbitration import Arbiter, in_turn
+from services.descheduler.core.migration.admission import POD_LAG_SECONDS, Admission, holds_room
+from services.descheduler.core.migration.arbitration import in_turn
 from services.descheduler.core.migration.arrival import follow_replacement
 from services.descheduler.core.migration.departure import Departures
 from services.descheduler.core.migration.job import (
-    NOTE,
-    PASSED_ARBITRATION,
     Job,
     Phase,
     Stage,
-    note_on,
     with_condition,
 )
-from services.descheduler.core.migration.orders import kept_hold, lacks_jobs, why_broken
+from services.descheduler.core.migration.orders import (
+    kept_hold,
+    unit_of,
+    why_broken,
+    why_not_its_turn,
+)
 from services.descheduler.core.migration.steps import (
     Delete,
     Reserve,
@@ -29,7 +32,6 @@ from services.descheduler.core.migration.steps import (
     pending,
     waiting,
 )
-from services.descheduler.core.movable import breaks_gang, why_fixed, why_not_replaced
 from services.descheduler.core.policy.reading import Policy
 from services.descheduler.core.survey import Survey
 from shared.model import names
@@ -40,8 +42,6 @@ TICK_SECONDS = 1.0
 RESERVE_AGAIN_SECONDS = 2.0
 # The allocator ignores a stored hold that ends more than an hour ahead.
 LONGEST_HOLD_SECONDS = 3000.0
-# Kinds are not ordered against each other, so a job can be seen before its pod.
-_POD_LAG_SECONDS = 3.0
 
 
 class Controller:
@@ -64,9 +64,9 @@ class Controller:
         self._reserve_at = {name: time for name, time in self._reserve_at.items() if time > now}
         self.departures.begin_round(active)
         self._history.forget_old(now)
-        arbiter = Arbiter(self._survey, self._limits, jobs, now)
+        admission = Admission(self._survey, self._policy, jobs, now)
         steps = [self._tidy(job, now) for job in jobs if job.finished]
-        steps += [self._advance(job, arbiter, now) for job in in_turn(self._survey, active)]
+        steps += [self._advance(job, admission, now) for job in in_turn(self._survey, active)]
         return [step for step in steps if step]
 
     def next_wake(self, now: float) -> float | None:
@@ -99,7 +99,7 @@ class Controller:
         due = now >= job.last_change + self._keep and not job.document.terminating
         return Delete(job) if due else None
 
-    def _advance(self, job: Job, arbiter: Arbiter, now: float) -> Step | None:
+    def _advance(self, job: Job, admission: Admission, now: float) -> Step | None:
         if job.problem or not job.pod.name:
             return ended(job, now, "InvalidSpec", job.problem or "spec.podRef has no name")
         if job.document.terminating:
@@ -112,18 +112,19 @@ class Controller:
         if pod and pod.finished and (job.hold or pod.terminating):
             pod = None
         if job.evicted or (job.condition(Stage.EVICTION) and (not pod or pod.terminating)):
-            return follow_replacement(self._survey, self._history, job, pod, now) or self._expire(
-                job, now
-            )
+            step = follow_replacement(self._survey, self._history, job, pod, now)
+            return step or self._expire(job, now)
         if pod is None:
-            if now < job.document.created + _POD_LAG_SECONDS and not job.note:
+            if now < job.document.created + POD_LAG_SECONDS and not job.note:
                 return None
             title = f"{job.pod.namespace}/{job.pod.name}"
             return ended(job, now, "MissingPod", f"pod {title} does not exist")
         if self.departures.has_left(job):
             return self._expire(job, now)
         return (
-            self._drop(job, now) or self._expire(job, now) or self._prepare(job, pod, arbiter, now)
+            self._drop(job, now)
+            or self._expire(job, now)
+            or self._prepare(job, pod, admission, now)
         )
 
     def _deadline(self, job: Job) -> float:
@@ -144,7 +145,9 @@ class Controller:
 
     def _drop(self, job: Job, now: float) -> Step | None:
         """Ends a move that its plan no longer needs, unless its gang is already half gone."""
-        if not (part := job.part) or any(map(self.departures.has_left, self._unit(job))):
+        if not (part := job.part) or any(
+            map(self.departures.has_left, unit_of(job, self._plan(job)))
+        ):
             return None
         if kept_hold(self._survey, part.keeper, part.hold) is None:
             why = "the gang has started, gone, or been given another remedy"
@@ -152,81 +155,23 @@ class Controller:
             return None
         return ended(job, now, "PlanDropped", why, Phase.ABORTED)
 
-    def _unit(self, job: Job) -> Sequence[Job]:
-        """The jobs whose pods are evicted at once with this one's."""
-        if not (part := job.part) or not part.together:
-            return [job]
-        plan = self._plans[part.hold]
-        return [each for each in plan if each.part and each.part.together == part.together]
+    def _plan(self, job: Job) -> Sequence[Job]:
+        return self._plans[job.part.hold] if job.part else [job]
 
-    def _prepare(self, job: Job, pod: Pod, arbiter: Arbiter, now: float) -> Step | None:
+    def _prepare(self, job: Job, pod: Pod, admission: Admission, now: float) -> Step | None:
         if not job.admitted:
-            return self._admit(job, pod, arbiter, now)
-        if self._holds_room(job) and not job.reached(Stage.RESERVATION_SCHEDULED):
+            return admission.step(job, pod, self._plan(job))
+        if holds_room(job, self._limits) and not job.reached(Stage.RESERVATION_SCHEDULED):
             return self._reserve(job, now)
-        if self._holds_room(job) and not job.hold:
+        if holds_room(job, self._limits) and not job.hold:
             return ended(job, now, "MissingReservation", "the job no longer stores its held room")
-        return self.departures.next_step(job, self._unit(job), now)
-
-    def _holds_room(self, job: Job) -> bool:
-        return (job.spec.mode or self._limits.default_job_mode) == "ReservationFirst"
-
-    def _admit(self, job: Job, pod: Pod, arbiter: Arbiter, now: float) -> Step | None:
-        note = job.note or note_on(self._survey, pod)
-        if not job.note:
-            if not pod.node and now < job.document.created + _POD_LAG_SECONDS:
-                return None
-            options = job.spec.reservation_options
-            if options and options.reservation_ref:
-                message = "Muster holds room itself: remove reservationOptions.reservationRef"
-                return ended(job, now, "MissingReservation", message)
-            if why := self._why_forbidden(job, pod, now):
-                return ended(job, now, "ForbiddenMigratePod", f"{pod.key} may not be moved: {why}")
-        options_say = job.spec.delete_options and job.spec.delete_options.dry_run
-        if self._policy.dry_run or options_say or (note.arbitrated and self._limits.dry_run):
-            return pending(job, "DryRun", f"dry run: would move {pod.key} from {pod.node}")
-        if not any(
-            each.note and each.note.pod in arbiter.migrating and each is not job
-            for each in self._unit(job)
+        unit = unit_of(job, self._plan(job))
+        # Someone may have deleted a job of the plan, without which a gang would go in part.
+        if not any(map(self.departures.has_left, unit)) and why_not_its_turn(
+            self._survey, job, self._plan(job)
         ):
-            why = self._why_not_its_turn(job) or arbiter.why_wait(pod, note)
-            if why := why or (
-                "" if job.part else breaks_gang(self._survey, pod, arbiter.migrating)
-            ):
-                return pending(job, "Waiting", why)
-        note = replace(note, admitted=now)
-        arbiter.admit(pod, note)
-        return SetAnnotations(job, {NOTE: note.annotation(), PASSED_ARBITRATION: "true"})
-
-    def _why_forbidden(self, job: Job, pod: Pod, now: float) -> str:
-        survey = self._survey
-        why = why_fixed(pod) or self._limits.objection(survey, pod, now)
-        why = why or self._limits.objection_to_moving(survey, pod) or self._lacks_surplus(pod)
-        if why or not self._holds_room(job):
-            return why or self._limits.last_objection(survey, pod)
-        if not survey.schedules(pod):
-            return f"Muster cannot hold room for a pod of {pod.scheduler}; use mode EvictDirectly"
-        return why_not_replaced(survey, pod)
-
-    def _lacks_surplus(self, pod: Pod) -> str:
-        """A surplus that is only on the move will be back, and is worth waiting for."""
-        gang, workload = self._survey.gang_of(pod), self._survey.workload_of(pod)
-        moving = any(job.note and job.note.workload == workload for job in self._history.active)
-        if moving or (gang and (gang.leaving or gang.pending)):
-            return ""
-        return breaks_gang(self._survey, pod, ())
-
-    def _why_not_its_turn(self, job: Job) -> str:
-        if not (part := job.part):
-            return ""
-        plan = self._plans[part.hold]
-        if lacks_jobs(self._survey, part, plan):
-            return "the plan's other jobs are being created"
-        for other in plan:
-            pod = self._survey.find(other.pod)
-            if other.part and other.part.step < part.step and pod and pod.takes_room:
-                return f"{pod.key} moves first"
-        return ""
+            return None
+        return self.departures.next_step(job, unit, now)
 
     def _reserve(self, job: Job, now: float) -> Step | None:
         if job.hold:

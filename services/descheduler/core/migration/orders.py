@@ -47,11 +47,26 @@ def why_broken(survey: Survey, jobs: Sequence[Job]) -> str:
     return ""
 
 
-def lacks_jobs(survey: Survey, part: Part, jobs: Sequence[Job]) -> bool:
-    """Whether a pod of the plan has no job yet to store its destination."""
-    hold, have = kept_hold(survey, part.keeper, part.hold), {job.pod.uid for job in jobs}
-    moves = hold.moves if hold else ()
-    return any(move.pod.uid not in have and survey.find(move.pod) for move in moves)
+def unit_of(job: Job, plan: Sequence[Job]) -> Sequence[Job]:
+    """The jobs whose pods are evicted at once with this one's."""
+    if not (part := job.part) or not part.together:
+        return [job]
+    return [each for each in plan if each.part and each.part.together == part.together]
+
+
+def why_not_its_turn(survey: Survey, job: Job, plan: Sequence[Job]) -> str:
+    """Every destination is stored before the first eviction, and earlier steps end first."""
+    if not (part := job.part):
+        return ""
+    hold, have = kept_hold(survey, part.keeper, part.hold), {each.pod.uid for each in plan}
+    if hold and any(move.pod.uid not in have and survey.find(move.pod) for move in hold.moves):
+        return "the plan's other jobs are being created"
+    earlier = (survey.find(each.pod) for each in plan if each.part and each.part.step < part.step)
+    return (
+        "other pods of the plan move first"
+        if any(pod and pod.takes_room for pod in earlier)
+        else ""
+    )
 
 
 def jobs_of(history: History, hold: str) -> list[Job]:

@@ -17,6 +17,9 @@ class RemovePodsViolatingNodeTaints(Deschedule, frozen=True, kw_only=True):
 
     def judge(self, scene: Scene, pod: Pod) -> str:
         for taint in filter(self._counts, scene.nodes[pod.node].taints):
+            # A replacement that came here in spite of a mere preference would do so again.
+            if taint.effect == "PreferNoSchedule" and scene.replaces_evicted(pod):
+                continue
             if not pod.finished and not any(
                 each.tolerates(taint) for each in pod.shape.tolerations
             ):
