@@ -5,18 +5,19 @@ from shared.model.record import Value
 
 
 class RankRequest(Value, frozen=True, kw_only=True):
-    """The domains that hold a gang, and the room in them."""
+    """The domains that hold a gang, and the room in them. Domains go by their numbers."""
 
     gang: str
     count: int  # pods
-    # Domains that hold the gang, each with the number of idle nodes that it would start to use.
-    candidates: dict[str, int]
-    # How many of the gang's pods each domain's own nodes have room for, where that is any.
-    slots: dict[str, int]
+    tree: int  # the checksum of the tree that the numbers belong to
+    candidates: list[int]
+    # For each candidate, the idle nodes that the gang would start to use. Empty if all are equal.
+    opened: list[int] = []
+    slots: list[int]  # for every domain, how many of the pods its own nodes have room for
 
 
 class RankReply(Value, frozen=True, kw_only=True):
-    """The best few of the candidates, best first; none if the scorer knows none of them."""
+    """The names of the best few candidates, best first; none if the scorer has another tree."""
 
     domains: tuple[str, ...] = ()
 

@@ -1,12 +1,14 @@
 """Quick tests that rule a domain out for a mixed gang, made for all racks at once."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
-from shared.placement.arrays import Counts, Indexes, Mask
-from shared.placement.network.racks import fewest
+from shared.placement.arrays import Counts, Mask
+from shared.placement.network.racks import cover, fewest
 from shared.placement.network.reach import Reach
+from shared.placement.network.tree import Tree
 from shared.placement.problem import Problem
 
 _PRECISION = 40  # bits of a scaled amount, which leaves the rest for sums over nodes
@@ -21,18 +23,23 @@ class Bounds:
         measures = [(s, len(c.pods)) for s, c in zip(problem.slots, cohorts, strict=True)]
         if len(cohorts) > 1:
             measures += _shared_resources(problem)
-        self._supply: Counts = np.array([tree.by_rack(by_row) for by_row, _ in measures])
-        self._need: Counts = np.array([need for _, need in measures], np.int64)
+        whole_subgroups = list(_subgroup_places(problem))
+        by_rack = [(supply, need) for supply, need, _ in whole_subgroups if _by_rack(tree, supply)]
+        by_rack += [(tree.by_rack(by_row), need) for by_row, need in measures]
+        self._supply: Counts = np.array([supply for supply, _ in by_rack])
+        self._need: Counts = np.array([need for _, need in by_rack], np.int64)
 
         self.hopeful: Mask = problem.reach.allowed.copy()  # by domain
-        for supply, need in zip(self._supply, self._need, strict=True):
+        for supply, need in by_rack:
             self.hopeful &= tree.by_domain(supply) >= need
-        if problem.subgroups:
-            self.hopeful &= _hold_subgroups(problem)
-        # The measure that takes the largest share of its supply stands for the whole gang.
-        tightest = int((self._need / np.maximum(self._supply.sum(axis=1), 1)).argmax())
-        self.slots: Counts = self._supply[tightest]
-        self.count = int(self._need[tightest])
+        for supply, need, limit in whole_subgroups:
+            # A domain below the limit holds all its subgroups in one enclosure.
+            self.hopeful &= (tree.by_domain(supply) >= need) | (tree.tier < limit)
+        # The measure that needs the most of an average rack stands for the whole gang.
+        average = self._supply.sum(axis=1) / np.maximum(np.count_nonzero(self._supply, axis=1), 1)
+        main = int((self._need / np.maximum(average, 1)).argmax())
+        self.slots: Counts = self._supply[main]
+        self.count = int(self._need[main])
 
     def racks(self, domain: int) -> list[int]:
         """The domain's racks that are of any use, the most useful first."""
@@ -46,8 +53,24 @@ class Bounds:
         supply = self._supply[:, domain : self._tree.end[domain]]
         return max(map(fewest, supply.tolist(), self._need.tolist()))
 
-    def might_hold(self, racks: list[int] | Indexes) -> bool:
+    def might_hold(self, racks: list[int]) -> bool:
         return bool((self._supply[:, racks].sum(axis=1) >= self._need).all())
+
+    def completed(self, racks: list[int], domain: int) -> list[int]:
+        """With those of a hopeful domain's other racks that supply what these lack."""
+        racks = list(racks)
+        for supply, need in zip(self._supply, self._need, strict=True):
+            if (short := need - supply[racks].sum()) > 0:
+                others = supply.copy()
+                others[racks] = 0
+                inside = others[domain : self._tree.end[domain]].nonzero()[0] + domain
+                racks += cover(others, inside, int(short))
+        return racks
+
+
+def _by_rack(tree: Tree, supply: Counts) -> bool:
+    """Whether a supply that is counted by enclosure is counted by rack as well."""
+    return not supply[~tree.is_leaf].any()
 
 
 def _shared_resources(problem: Problem) -> list[tuple[Counts, int]]:
@@ -68,9 +91,8 @@ def _shared_resources(problem: Problem) -> list[tuple[Counts, int]]:
     return measures
 
 
-def _hold_subgroups(problem: Problem) -> Mask:
-    """By domain: whether its racks have places enough for the subgroups of each size."""
-    tree = problem.table.tree
+def _subgroup_places(problem: Problem) -> Iterator[tuple[Counts, int, int]]:
+    """For confined subgroups of each size: places by enclosure, places needed, and their limit."""
     wanted: Counter[tuple[int, int, int, int]] = Counter()
     reaches: dict[tuple[int, int], Reach] = {}
     for number, subgroup in enumerate(problem.subgroups):
@@ -78,16 +100,13 @@ def _hold_subgroups(problem: Problem) -> Mask:
             where = (limit, number if subgroup.reach.survivor_rows else -1)
             reaches[where] = subgroup.reach
             wanted.update((*where, index, len(pods)) for index, pods in subgroup.members.items())
-    holds = np.ones(len(tree.domains), bool)
     for limit, anchor, index, size in wanted:
         reach = reaches[limit, anchor]
-        places = np.zeros(len(tree.domains), np.int64)
+        places = np.zeros(len(reach.tree.domains), np.int64)
         places[reach.enclosures] = reach.room(problem.slots[index]) // size
         needed = sum(
             count * (other[3] // size)
             for other, count in wanted.items()
             if other[:3] == (limit, anchor, index)
         )
-        # A domain below the limit holds all its subgroups in one enclosure.
-        holds &= (tree.by_domain(places) >= needed) | (tree.tier < limit)
-    return holds
+        yield places, needed, limit

@@ -9,10 +9,9 @@ from shared.model.pod import Pod
 from shared.placement.arrays import Indexes, Mask
 from shared.placement.cluster import Cluster
 from shared.placement.demand import Demand
-from shared.placement.filters import TAINTED, node_filters, open_nodes
+from shared.placement.filters import TAINTED, name_taint, node_filters, open_nodes
 from shared.placement.interpod import RuleReader
 from shared.placement.network.reach import Reach
-from shared.placement.nodes import first_untolerated
 from shared.placement.volumes import NO_STORAGE, claim_keys, storage_of
 
 _NO_GANG = Demand(gang="", pods=(), count=0)
@@ -22,11 +21,8 @@ def eligible(cluster: Cluster, demand: Demand, pod: Pod) -> Mask:
     """The rows that the pod could use if the right pods left."""
     table, storage = cluster.table, NO_STORAGE
     if pod.claims:
-        users = Counter(
-            key
-            for member in {pod.uid: pod, **{p.uid: p for p in demand.pods}}.values()
-            for key in claim_keys(member)
-        )
+        others = (member for member in demand.pods if member.uid != pod.uid)
+        users = Counter(key for member in (pod, *others) for key in claim_keys(member))
         storage = storage_of(cluster, pod, users)
         # A claim that another pod holds comes free when that pod leaves.
         storage = storage._replace(affinities=tuple(filter(None, storage.affinities)))
@@ -61,8 +57,8 @@ def violation(cluster: Cluster, pod: Pod, node: str) -> str:
     if not open_nodes(table, _NO_GANG, pod.shape, storage)[row]:
         filters = node_filters(table, _NO_GANG, pod.shape, storage)
         reason = next(reason for reason, passed in filters if not passed[row])
-        taint = first_untolerated(table.nodes[row].taints, pod.shape.tolerations)
-        return f"node {node} is {f'tainted {taint.key}' if taint and reason == TAINTED else reason}"
+        detail = name_taint(table.nodes[row], pod.shape) if reason == TAINTED else reason
+        return f"node {node} is {detail}"
     free = cluster.free[row].tolist()
     for resource, amount in (*pod.shape.requests.items(), (PODS, 1)):
         left = free[table.column[resource]] if resource in table.column else 0

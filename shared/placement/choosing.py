@@ -1,7 +1,5 @@
 """Puts the choice among domains to the topology service."""
 
-import numpy as np
-
 from shared.messages.topology import RankRequest
 from shared.placement.arrays import Counts, Indexes
 from shared.placement.network.ranking import best_first
@@ -25,21 +23,18 @@ class Chooser:
             return [int(candidates[0])]
         if self._may_ask:
             self._may_ask = False
-            idle = np.zeros_like(candidates) if opened is None else opened
-            racks = slots.nonzero()[0]
             request = RankRequest(
                 gang=self._gang,
                 count=count,
-                candidates=_by_name(tree, candidates, idle),
-                slots=_by_name(tree, racks, slots[racks]),
+                tree=tree.checksum,
+                candidates=candidates.tolist(),
+                opened=[] if opened is None else opened.tolist(),
+                slots=slots.tolist(),
             )
             reply = yield request
-            names = reply.domains if reply else ()
-            if ranked := [tree.index[name] for name in names if name in request.candidates]:
+            advised = (tree.index.get(name, -1) for name in (reply.domains if reply else ()))
+            offered = set(request.candidates)
+            if ranked := [domain for domain in advised if domain in offered]:
                 return ranked
             self.unanswered = True
         return best_first(tree, slots, count, candidates, opened)
-
-
-def _by_name(tree: Tree, domains: Indexes, values: Counts | Indexes) -> dict[str, int]:
-    return dict(zip(map(tree.names.__getitem__, domains.tolist()), values.tolist(), strict=True))

@@ -35,6 +35,7 @@ class Cohort:
     rules: list[Rule] = field(default_factory=list)  # those that change as the gang is placed
     rivals: frozenset[int] = frozenset()  # cohorts that it cannot share a node with
     solitary: bool = False  # it is its own rival
+    coupled: bool = False  # a rule makes one pod's node matter to others beyond that node
     penalties: Counts | None = None
 
     @property
@@ -46,11 +47,6 @@ class Cohort:
             message = f"pod {self.pods[0].name} needs {needs[0]}, which Muster cannot check"
             return Misfit(cause=Cause.UNSUPPORTED, message=message)
         return self.storage.refusal
-
-    @property
-    def coupled(self) -> bool:
-        """Whether a rule makes one pod's node matter to the others' beyond that node."""
-        return any(not _is_rivalry(rule) for rule in self.rules)
 
     def slots(self, free: Counts, open_rows: Mask) -> Counts:
         """How many of its pods each of some nodes has room for."""
@@ -66,18 +62,29 @@ def sort_into_cohorts(
 ) -> list[Cohort]:
     """In the order of their first pods. `soft_spread` makes preferred spreading required."""
     table = cluster.table
-    cohorts = [
-        _cohort(table, demand, members, storage) for members, storage in _alike(cluster, pods)
-    ]
-    if cluster.neighbours.repulsions or any(
-        is_sociable(cohort.shape) or cohort.storage is not NO_STORAGE for cohort in cohorts
-    ):
-        peers = [(cohort.pods[0], cohort.storage) for cohort in cohorts] if len(pods) > 1 else []
-        reader = RuleReader(cluster, peers)
-        for index, cohort in enumerate(cohorts):
-            for rule in reader.rules(cohort.pods[0], cohort.storage, soft_spread=soft_spread):
-                _adopt(cohort, index, rule)
+    if are_plainly_alike(cluster, pods):
+        cohorts = [_cohort(table, demand, list(pods), NO_STORAGE)]
+        if not is_sociable(pods[0].shape):
+            return cohorts
+    else:
+        cohorts = [_cohort(table, demand, *each) for each in _alike(cluster, pods)]
+    peers = [(cohort.pods[0], cohort.storage) for cohort in cohorts] if len(pods) > 1 else []
+    reader = RuleReader(cluster, peers)
+    for index, cohort in enumerate(cohorts):
+        for rule in reader.rules(cohort.pods[0], cohort.storage, soft_spread=soft_spread):
+            _adopt(cohort, index, rule)
     return cohorts
+
+
+def are_plainly_alike(cluster: Cluster, pods: Sequence[Pod]) -> bool:
+    """True for the usual gang, whose pods have one shape and no rule that reads their labels."""
+    shape = pods[0].shape
+    for pod in pods:
+        if (pod.shape is not shape and pod.shape != shape) or pod.claims:
+            return False
+    if shape.affinity or shape.anti_affinity or shape.spread:
+        return False
+    return not (cluster.neighbours.repulsions and any(map(cluster.repels, pods)))
 
 
 def _alike(cluster: Cluster, pods: Sequence[Pod]) -> list[tuple[list[Pod], Storage]]:
@@ -127,10 +134,8 @@ def _adopt(cohort: Cohort, index: int, rule: Rule) -> None:
         cohort.settled.append(rule)
     if not settled:
         cohort.rules.append(rule)
-        if _is_rivalry(rule):
+        if isinstance(rule, Apart) and rule.per_node:
             cohort.rivals |= rule.feeders
             cohort.solitary = index in cohort.rivals
-
-
-def _is_rivalry(rule: Rule) -> bool:
-    return isinstance(rule, Apart) and rule.per_node
+        else:
+            cohort.coupled = True

@@ -12,12 +12,6 @@ from shared.placement.network.racks import cover, cover_domain, fewest, rings
 from shared.placement.problem import Asking, Problem
 
 
-def most_that_fit(problem: Problem, slots: Counts) -> int:
-    if problem.reach.limit is None:
-        return int(slots.sum())
-    return int(problem.reach.room(slots).max(initial=0))
-
-
 class Counting:
     """For a countable problem that fits. `wish` counts the pods that will follow, too."""
 
@@ -55,7 +49,7 @@ class Counting:
         wish = self._wish if self._wish == self._count else min(self._wish, int(room.max()))
         fitting = (room >= wish).nonzero()[0]
         tiers = self._tree.tier[fitting]
-        return fitting[tiers == tiers.min()], wish
+        return fitting[tiers == tiers[tiers.argmin()]], wish
 
     def _keep_to_liked_nodes(self) -> bool:
         """Gives up all but the best-liked nodes, unless that costs what the gang asked for."""
@@ -63,7 +57,7 @@ class Counting:
         if penalties is None:
             return True
         liked = self._slots * (penalties == penalties[self._slots > 0].min())
-        if most_that_fit(self._problem, liked) < self._count:
+        if self._reach.most(liked) < self._count:
             return False
         if self._reach.request and self._spread_of(liked) > self._spread_of(self._slots):
             return False
@@ -79,7 +73,7 @@ class Counting:
     def _idle_nodes_opened(self, candidates: Indexes, wish: int) -> Counts | None:
         table, slots = self._problem.table, self._slots
         begun = self._tree.by_rack(slots * (table.gpus_in(self._problem.free) < table.gpus))
-        if not begun.any():
+        if not np.count_nonzero(begun):
             return None
         short = np.maximum(wish - self._tree.by_domain(begun)[candidates], 0)
         opened: Counts = -(-short // slots.max())

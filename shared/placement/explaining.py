@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shared.model.amounts import PODS, describe, quantity
+from shared.model.amounts import PODS, describe, is_gpu, quantity
 from shared.placement.arrays import Mask, exact_sum
 from shared.placement.cohorts import Cohort
 from shared.placement.demand import Demand
-from shared.placement.filters import TAINTED, Filter, node_filters
+from shared.placement.filters import TAINTED, Filter, name_taint, node_filters
 from shared.placement.network.reach import Reach
-from shared.placement.nodes import first_untolerated
 from shared.placement.problem import Problem, Subgroup
 
 _SHAPES_NAMED = 3
+_SHORT_OF = "without "
 
 
 def lack_of_room(problem: Problem, demand: Demand) -> str:
@@ -51,22 +51,17 @@ def lack_of_domain(problem: Problem) -> str:
     )
 
 
-def obstacles(problem: Problem, demand: Demand, cohort: Cohort) -> Iterator[Filter]:
+def _obstacles(problem: Problem, demand: Demand, cohort: Cohort) -> Iterator[Filter]:
     """Every rule that can close a node to the cohort's next pod, the most lasting first."""
     table = problem.table
     yield from node_filters(table, demand, cohort.shape, cohort.storage)
-    for resource, amount in sorted(cohort.shape.requests.items(), reverse=True):
+    for resource, amount in sorted(cohort.shape.requests.items(), key=_gpus_first):
         column = table.column.get(resource)
         enough = np.zeros_like(cohort.open) if column is None else problem.free[:, column] >= amount
-        yield Filter(f"short of {resource}", enough)
+        yield Filter(_SHORT_OF + resource, enough)
     yield Filter("at the limit of pods", problem.free[:, table.column[PODS]] > 0)
     for rule in cohort.settled:
         yield Filter(rule.reason, rule.passed())
-
-
-def name_taint(problem: Problem, cohort: Cohort, row: int) -> str:
-    taint = first_untolerated(problem.table.nodes[row].taints, cohort.shape.tolerations)
-    return f"with the untolerated taint {taint.key}" if taint else TAINTED
 
 
 def _census(problem: Problem, demand: Demand, cohort: Cohort) -> str:
@@ -74,16 +69,38 @@ def _census(problem: Problem, demand: Demand, cohort: Cohort) -> str:
     left: Mask = problem.table.in_scope
     count = total = len(problem.table.row)
     parts = []
-    for reason, passed in obstacles(problem, demand, cohort):
+    for reason, passed in _obstacles(problem, demand, cohort):
         before, left = left, left & passed
         if closed := count - int(np.count_nonzero(left)):
-            if reason == TAINTED:
-                reason = name_taint(problem, cohort, int((before & ~passed).argmax()))
-            parts.append(f"{closed} {reason}")
-            count -= closed
+            parts.append(f"{closed} {_in_detail(problem, cohort, reason, before & ~passed)}")
+            if not (count := count - closed):
+                break
     if count:
-        parts.append(f"{count} usable by one pod each" if cohort.solitary else f"{count} usable")
+        parts.append(f"{count} {_what_runs_out(problem, cohort, left)}")
     return f"of {_plural(total, 'node')}: {', '.join(parts)}"
+
+
+def _in_detail(problem: Problem, cohort: Cohort, reason: str, closed: Mask) -> str:
+    table = problem.table
+    if reason == TAINTED:
+        return name_taint(table.nodes[int(closed.argmax())], cohort.shape)
+    if (resource := reason.removeprefix(_SHORT_OF)) in table.column:
+        most = max(int(problem.free[:, table.column[resource]][closed].max()), 0)
+        return f"with {f'at most {quantity(resource, most)}' if most else 'no'} {resource} free"
+    return reason
+
+
+def _what_runs_out(problem: Problem, cohort: Cohort, usable: Mask) -> str:
+    if cohort.solitary:
+        return "able to take only one each"
+    free = {column: problem.free[:, column][usable] for column in cohort.needs}
+    scarcest = min(free, key=lambda column: exact_sum(free[column] // cohort.needs[column]))
+    resource = list(problem.table.column)[scarcest]
+    return f"with {quantity(resource, exact_sum(free[scarcest]))} {resource} free in all"
+
+
+def _gpus_first(request: tuple[str, int]) -> tuple[bool, str]:
+    return not is_gpu(request[0]), request[0]
 
 
 def _joint_shortage(problem: Problem) -> str:

@@ -7,15 +7,16 @@ import numpy as np
 
 from shared.model import names
 from shared.model.amounts import is_gpu
+from shared.model.node import Node
 from shared.model.queue import NodeGroups
 from shared.model.selectors import NodeTerm, Requirement
 from shared.model.shape import Shape
 from shared.placement.arrays import Counts, Mask
 from shared.placement.demand import Demand
-from shared.placement.nodes import NodeTable
+from shared.placement.nodes import NodeTable, first_untolerated
 from shared.placement.volumes import Storage
 
-TAINTED = "with an untolerated taint"
+TAINTED = "under an untolerated taint"
 
 # What a node loses against the best. A pod's own weights run from 1 to 100 a term.
 _GPU_NODE_PENALTY = 1
@@ -40,6 +41,12 @@ def node_filters(
     yield from _gang_filters(table, demand, storage)
 
 
+def name_taint(node: Node, shape: Shape) -> str:
+    """`TAINTED`, in detail."""
+    taint = first_untolerated(node.taints, shape.tolerations)
+    return f"under the untolerated taint {taint.key}" if taint else TAINTED
+
+
 def open_nodes(table: NodeTable, demand: Demand, shape: Shape, storage: Storage) -> Mask:
     """The nodes that pass all of `node_filters`."""
 
@@ -61,8 +68,8 @@ def penalties(table: NodeTable, shape: Shape, groups: NodeGroups | None) -> Coun
         parts.append((table.gpus > 0) * _GPU_NODE_PENALTY)
     for each in shape.preferred_nodes:
         parts.append(~table.matching((each.term,)) * (each.weight * _AFFINITY_PENALTY))
-    if not (welcoming := table.untainted(shape.tolerations, soft=True)).all():
-        parts.append(~welcoming * _TAINT_PENALTY)
+    if table.has_soft_taints:
+        parts.append(~table.untainted(shape.tolerations, soft=True) * _TAINT_PENALTY)
     if groups and groups.preferred:
         parts.append(~_in_groups(table, groups.preferred) * _NODE_GROUP_PENALTY)
     if groups and groups.avoided:

@@ -48,7 +48,7 @@ class RuleReader:
     def _ports(self, pod: Pod) -> Iterator[Rule]:
         if ports := pod.shape.host_ports:
             yield self._apart(
-                "with a host port in use",
+                "ruled out by a host port in use",
                 self._table.labels.names,
                 dict.fromkeys(self._neighbours.nodes_using(ports), 1),
                 self._feeders(lambda peer: ports_clash(ports, peer.shape.host_ports)),

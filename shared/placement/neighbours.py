@@ -1,7 +1,7 @@
 """Indexes of the pods on nodes, for the rules by which pods affect each other."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from shared.model.pod import Pod
@@ -75,9 +75,11 @@ class _ByLabel(Generic[Item]):
             if not self.buckets[label]:
                 del self.buckets[label]
 
-    def near(self, pod: Pod) -> Iterator[Item]:
-        for label in (None, *pod.labels.items()):
-            yield from self.buckets.get(label, ())
+    def near(self, pod: Pod) -> list[Item]:
+        items = list(self.buckets.get(None, ()))
+        for label in pod.labels.items():
+            items += self.buckets.get(label, ())
+        return items
 
     @staticmethod
     def _labels(match: Match) -> set[tuple[str, str] | None]:
@@ -122,9 +124,8 @@ class Neighbours:
 
     def repelling(self, pod: Pod) -> frozenset[Repulsion]:
         """The anti-affinity terms of pods on nodes that mean this pod."""
-        if not self.repulsions:
+        if not (self.repulsions and (near := self._repulsions_by_label.near(pod))):
             return frozenset()
-        near = self._repulsions_by_label.near(pod)
         return frozenset(each for each in near if each[0].covers(pod, self._namespaces))
 
     def nodes_using(self, ports: Iterable[HostPort]) -> set[str]:

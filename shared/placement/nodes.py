@@ -52,13 +52,17 @@ class NodeTable:
         old, self.nodes[row] = self.nodes[row], node
         if (_hindrances(old), old.allocatable) != (_hindrances(node), node.allocatable):
             self._masks.items.clear()
-            for name in ("_hindered", "gpus"):
+            for name in ("_hindered", "gpus", "has_soft_taints"):
                 self.__dict__.pop(name, None)
         return True
 
     @cached_property
     def gpus(self) -> Counts:
         return self.gpus_in(self.allocatable)
+
+    @cached_property
+    def has_soft_taints(self) -> bool:
+        return not self.untainted((), soft=True).all()
 
     def gpus_in(self, amounts: Counts) -> Counts:
         if len(self.gpu_columns) == 1:

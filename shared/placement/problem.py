@@ -41,7 +41,16 @@ class Problem:
     reach: Reach
     # If any pod is in a subgroup, every pod is in one of these.
     subgroups: list[Subgroup] = field(default_factory=list)
-    _slots: list[Counts] | None = None
+    size: int = field(init=False)
+    # For each cohort, how many of its pods each node has room for, were it alone.
+    slots: list[Counts] = field(init=False)
+    countable: bool = field(init=False)  # it fits wherever its slots add up
+
+    def __post_init__(self) -> None:
+        cohorts = self.cohorts
+        self.size = sum([len(cohort.pods) for cohort in cohorts])
+        self.slots = [cohort.slots(self.free, cohort.open) for cohort in cohorts]
+        self.countable = len(cohorts) == 1 and not self.subgroups and not cohorts[0].coupled
 
     @classmethod
     def of(
@@ -52,22 +61,6 @@ class Problem:
         reach = Reach(table.tree, demand.topology, demand.survivors)
         subgroups = _subgroups(table, demand, cohorts) if demand.subgroups else []
         return cls(demand.gang, table, cluster.free, cohorts, reach, subgroups)
-
-    @property
-    def slots(self) -> list[Counts]:
-        """For each cohort, how many of its pods each node has room for, were it alone."""
-        if self._slots is None:
-            self._slots = [cohort.slots(self.free, cohort.open) for cohort in self.cohorts]
-        return self._slots
-
-    @property
-    def size(self) -> int:
-        return sum(len(cohort.pods) for cohort in self.cohorts)
-
-    @property
-    def countable(self) -> bool:
-        """Whether it fits wherever its slots add up."""
-        return len(self.cohorts) == 1 and not self.subgroups and not self.cohorts[0].coupled
 
     def refusal(self) -> Misfit | None:
         """Why no amount of room would do."""

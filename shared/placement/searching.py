@@ -14,7 +14,7 @@ import numpy as np
 from shared.placement.arrays import Indexes
 from shared.placement.bounds import Bounds
 from shared.placement.choosing import Chooser
-from shared.placement.counting import Counting, most_that_fit
+from shared.placement.counting import Counting
 from shared.placement.effort import STEPS_TO_IMPROVE, Effort
 from shared.placement.network.racks import cover_domain, rings
 from shared.placement.network.ranking import best_first
@@ -24,18 +24,20 @@ from shared.placement.sequencing import Sequencer
 
 _DOMAINS_PER_TIER = 24
 _DOMAINS_COMPARED = 4
-_RACK_SETS_SEEN = 200
+_SIZES_TRIED = 3
+_RACK_SETS_SEEN = 100
 _RACK_SETS_TRIED = 8
 
 
 def arrange(
-    problem: Problem, wish: int, chooser: Chooser, effort: Effort
+    problem: Problem, wish: int, chooser: Chooser, effort: Effort, found: list[Seat] | None = None
 ) -> Asking[list[Seat] | None]:
+    """The best arrangement. `found` is any one, if the caller has it already."""
     if not problem.countable:
         search = Search(problem)
-        found = search.any_arrangement(effort)
+        found = found or search.any_arrangement(effort)
         return (yield from search.closest(found, chooser)) if found else None
-    if most_that_fit(problem, problem.slots[0]) < problem.size:
+    if found is None and problem.reach.most(problem.slots[0]) < problem.size:
         return None
     rows = yield from Counting(problem, wish, chooser).rows()
     return [(0, row, NO_SUBGROUP) for row in rows]
@@ -49,6 +51,7 @@ class Search:
         self._coupled = any(cohort.coupled for cohort in problem.cohorts)
         self._improving = Effort(STEPS_TO_IMPROVE)
         self._tried: dict[int, list[Seat] | None] = {}
+        self._examined: set[int] = set()
 
     def any_arrangement(self, effort: Effort) -> list[Seat] | None:
         tree, enclosures = self._tree, self._problem.reach.enclosures
@@ -65,9 +68,9 @@ class Search:
             return found
         if self._problem.reach.survivor_rows:
             return self._near_survivors() or found
-        hopeful = bounds.hopeful.nonzero()[0]
-        for tier in sorted(set(tree.tier[hopeful].tolist())):
-            candidates = hopeful[tree.tier[hopeful] == tier]
+        for tier in sorted(set(tree.tier[bounds.hopeful].tolist())):
+            if not len(candidates := (bounds.hopeful & (tree.tier == tier)).nonzero()[0]):
+                continue
             advised = yield from chooser.ranked(tree, bounds.slots, bounds.count, candidates, None)
             if seats := self._in_fewest_racks(self._to_try(advised, candidates)):
                 return seats
@@ -84,41 +87,52 @@ class Search:
         best: list[Seat] | None = None
         compared = 0
         for domain in domains:
+            if not self._bounds.hopeful[domain]:
+                continue
             if best and self._racks_used(best) <= self._bounds.fewest_racks(domain):
-                if self._racks_used(best) <= 2 - self._tree.is_leaf[domain]:
-                    break
-            elif seats := self._compact(domain):
+                continue
+            if seats := self._compact(domain):
                 best = min(best or seats, seats, key=self._racks_used)
-                if (compared := compared + 1) == _DOMAINS_COMPARED:
+                compared += 1
+                if compared == _DOMAINS_COMPARED or self._racks_used(best) == 1:
                     break
+            elif self._coupled:
+                self._rule_out_ancestors(domain)
         return best
+
+    def _rule_out_ancestors(self, domain: int) -> None:
+        """Spread over zones, say, fails alike in all of a zone's racks."""
+        for above in reversed(self._tree.lineage(domain)[1:-1]):
+            if above not in self._examined:
+                self._examined.add(above)
+                if not Sequencer(self._problem, self._rows(above), self._improving).is_hopeful():
+                    self._bounds.hopeful[above : self._tree.end[above]] = False
+                    return
 
     def _compact(self, domain: int) -> list[Seat] | None:
         """An arrangement in few of the domain's racks."""
         tree, bounds = self._tree, self._bounds
         if tree.is_leaf[domain]:
             return self._in_domain(domain, self._improving)
-        least = bounds.fewest_racks(domain)
-        tightest = cover_domain(tree, bounds.slots, domain, bounds.count)
-        if seats := self._in_racks(tightest):
-            return seats
-        if not (best := self._in_domain(domain, self._improving)):
+        tightest = bounds.completed(cover_domain(tree, bounds.slots, domain, bounds.count), domain)
+        if not (best := self._in_racks(tightest) or self._in_domain(domain, self._improving)):
             return None
-        racks = bounds.racks(domain)
-        for size in range(least, min(self._racks_used(best), least + 3)):
+        least, used = bounds.fewest_racks(domain), self._racks_used(best)
+        if used <= least:
+            return best
+        racks, found = bounds.racks(domain), [best]
+        for size in range(least, min(used, least + _SIZES_TRIED)):
             sets = map(list, islice(combinations(racks, size), _RACK_SETS_SEEN))
             for chosen in islice(filter(bounds.might_hold, sets), _RACK_SETS_TRIED):
                 if seats := self._in_racks(chosen):
                     return seats
-        found = [best]
 
         def suffice(size: int) -> bool:
-            if seats := self._in_racks(racks[:size]):
+            if seats := self._in_racks(bounds.completed(racks[:size], domain)):
                 found.append(seats)
             return seats is not None
 
-        if self._racks_used(best) > least + 3:
-            bisect_left(range(len(racks)), True, lo=least + 3, key=suffice)
+        bisect_left(range(used), True, lo=least, key=suffice)
         return min(found, key=self._racks_used)
 
     def _near_survivors(self) -> list[Seat] | None:
@@ -139,9 +153,12 @@ class Search:
 
     def _in_domain(self, domain: int, effort: Effort) -> list[Seat] | None:
         if domain not in self._tried:
-            span = self._tree.span(domain)
-            self._tried[domain] = self._on(np.arange(span.start, span.stop), effort)
+            self._tried[domain] = self._on(self._rows(domain), effort)
         return self._tried[domain]
+
+    def _rows(self, domain: int) -> Indexes:
+        span = self._tree.span(domain)
+        return np.arange(span.start, span.stop)
 
     def _in_racks(self, racks: list[int]) -> list[Seat] | None:
         if not self._bounds.might_hold(racks):

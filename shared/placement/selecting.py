@@ -11,6 +11,7 @@ from shared.placement.cluster import Cluster
 from shared.placement.cohorts import sort_into_cohorts
 from shared.placement.demand import Cause, Demand, Misfit, subgroup_of
 from shared.placement.effort import Effort
+from shared.placement.network.reach import Reach
 
 _STEPS_PER_CHOICE = 100
 
@@ -125,9 +126,10 @@ class _Selector:
     def classify(self, cluster: Cluster) -> tuple[dict[Hashable, int], list[_Piece]]:
         """Gives each piece its kind. Returns how many of each could fit, and the easiest first."""
         demand, cohort_of, room = self._demand, {}, []
+        reach = Reach(cluster.tree, demand.topology, demand.survivors)
         for index, cohort in enumerate(sort_into_cohorts(cluster, demand, demand.pods)):
             cohort_of.update(dict.fromkeys((pod.uid for pod in cohort.pods), index))
-            room.append(int(cohort.slots(cluster.free, cohort.open).sum()))
+            room.append(reach.most(cohort.slots(cluster.free, cohort.open)))
         caps: dict[Hashable, int] = {}
         kinds: dict[Hashable, int] = {}
         for piece in self.pieces:

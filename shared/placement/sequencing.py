@@ -49,7 +49,7 @@ class Sequencer:
         self._dead_ends: set[tuple[Move, ...]] = set()
 
     def run(self) -> list[Seat] | None:
-        if not len(self._rows) or not self._is_hopeful():
+        if not self.is_hopeful():
             return None
         size, stack = self._problem.size, [self._moves()]
         # The first attempt is free, so that a large gang does not reach the bound by its size.
@@ -79,7 +79,7 @@ class Sequencer:
             options = self._options(part)
             while options.any():
                 yield index, (position := self._best(part, options))
-                if not checked and not self._is_hopeful():
+                if not checked and not self.is_hopeful():
                     return
                 checked = True
                 options &= ~self._interchangeable(position)
@@ -111,7 +111,7 @@ class Sequencer:
         same: Mask = np.logical_and.reduce([trait == trait[position] for trait in traits])
         return same
 
-    def _is_hopeful(self) -> bool:
+    def is_hopeful(self) -> bool:
         """False if some cohort or subgroup plainly has too few places left."""
         if self._dead_ends:
             self._effort.spend(len(self._parts) * self._step // 2)

@@ -1,7 +1,6 @@
 """The CPU time of placement alone, and how often mixed gangs get the best tier and racks."""
 
 import time
-from itertools import count as numbers
 from random import Random
 
 import click
@@ -93,7 +92,9 @@ def with_scorer(cluster, demand):
 
 def microseconds(call, *arguments, at_least=0.02):
     started = time.process_time()
-    for calls in numbers(1):
+    calls = 0
+    while True:
+        calls += 1
         call(*arguments)
         if (spent := time.process_time() - started) >= at_least:
             return spent / calls * 1e6

@@ -104,8 +104,9 @@ def _lesser_flaw(hypernode: HyperNode, hypernodes: Mapping[str, HyperNode]) -> F
 
 def _take_nodes(outline: Outline, name: str, nodes: set[str]) -> None:
     """A wider domain that selects all of another's nodes holds it, without having to list it."""
-    for node in sorted(nodes):
-        home = outline.homes.setdefault(node, name)
+    # One node stands for each home that the nodes have already.
+    homes = {outline.homes.setdefault(node, name): node for node in sorted(nodes, reverse=True)}
+    for home, node in sorted(homes.items()):
         if home == name or name in (lineage := _lineage(outline, home)):
             continue
         top = outline.domains[lineage[-1]]

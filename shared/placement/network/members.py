@@ -11,7 +11,7 @@ from shared.placement.labels import LabelColumns
 from shared.placement.network.outline import Flaw
 
 MAX_PATTERN_LENGTH = 8192
-_PATTERN_MEMORY = 1 << 20
+_PATTERN_MEMORY = 1 << 18
 # One pass over the names serves a whole set of patterns.
 _PATTERNS_PER_SET = 256
 _SET_MEMORY = 2 * _PATTERNS_PER_SET * _PATTERN_MEMORY

@@ -41,6 +41,8 @@ def cover_domain(tree: Tree, slots: Counts, domain: int, count: int) -> list[int
     racks = racks[slots[racks] > 0]
     if (tree.parent[racks] != domain).any():
         racks = _in_few_branches(tree, slots, domain, racks, count)
+        if (lower := tree.holding(int(racks[0]), int(racks[-1]))) != domain:
+            return cover_domain(tree, slots, lower, count)
     return cover(slots, racks, count)
 
 

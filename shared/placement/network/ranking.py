@@ -27,10 +27,9 @@ def best_first(
 
 
 def rank(tree: Tree, request: RankRequest) -> RankReply:
-    """Domains that this tree does not have yet, or any more, are passed over."""
-    index = tree.index
-    slots = np.array([request.slots.get(name, 0) for name in tree.names], np.int64)
-    known = {index[name]: idle for name, idle in request.candidates.items() if name in index}
-    candidates, opened = np.array(list(known), np.intp), np.array(list(known.values()), np.int64)
+    if request.tree != tree.checksum:
+        return RankReply()
+    slots, candidates = np.array(request.slots, np.int64), np.array(request.candidates, np.intp)
+    opened = np.array(request.opened, np.int64) if request.opened else None
     ranked = best_first(tree, slots, request.count, candidates, opened)
-    return RankReply(domains=tuple(tree.names[domain] for domain in ranked[:_SHORTLIST]))
+    return RankReply(domains=tuple([tree.names[domain] for domain in ranked[:_SHORTLIST]]))

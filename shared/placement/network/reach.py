@@ -55,6 +55,12 @@ class Reach:
         """The sum of the slots in each enclosure."""
         return self.tree.by_domain(self.tree.by_rack(slots))[self.enclosures]
 
+    def most(self, slots: Counts) -> int:
+        """The sum of the slots in the roomiest enclosure."""
+        if self.limit is None:
+            return int(np.add.reduce(slots))
+        return int(np.maximum.reduce(self.room(slots), initial=0))
+
     def refusal(self) -> Misfit | None:
         """Why the request cannot be met, however much room there is."""
         message = self.request and self._objection(self.request)

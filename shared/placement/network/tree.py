@@ -1,8 +1,10 @@
 """The network domains, laid out so that sums over them are differences of running totals."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 
+import msgspec
 import numpy as np
 
 from shared.model.state import State
@@ -31,6 +33,7 @@ class Tree:
         self.domains = _depth_first(outline, root_tier=declared[0].tier + 1 if declared else 1)
         self.names = [domain.name for domain in self.domains]
         self.index = {name: number for number, name in enumerate(self.names)}
+        self.checksum = zlib.crc32(msgspec.msgpack.encode(self.domains))
         self.tiers = sorted({domain.tier for domain in self.domains[1:]})
 
         housed = sorted((self.index[outline.homes.get(node, ROOT)], node) for node in nodes)
@@ -44,10 +47,8 @@ class Tree:
         self.end = _ends(self.parent.tolist())
         self.is_leaf: Mask = self.end == np.arange(1, len(self.domains) + 1)
         self.first_row = self.home.searchsorted(np.arange(len(self.domains) + 1))
-
-    @property
-    def flat(self) -> bool:
-        return len(self.domains) == 1
+        self._racks, self._rack_starts = np.unique(self.home, return_index=True)
+        self.flat = len(self.domains) == 1
 
     def rows(self, name: str) -> slice:
         """The rows of a domain's nodes, its descendants' too."""
@@ -68,9 +69,11 @@ class Tree:
 
     def above(self, rows: list[int]) -> int:
         """The lowest domain that holds the rows."""
-        if not rows:
-            return 0
-        domain, last = int(self.home[min(rows)]), self.home[max(rows)]
+        return self.holding(self.home.item(min(rows)), self.home.item(max(rows))) if rows else 0
+
+    def holding(self, first: int, last: int) -> int:
+        """The lowest domain that holds those from the first to the last."""
+        domain = first
         while self.end[domain] <= last:
             domain = int(self.parent[domain])
         return domain
@@ -83,8 +86,9 @@ class Tree:
         return lineage
 
     def by_rack(self, by_row: Counts | Mask) -> Counts:
-        total = running_total(by_row)[self.first_row]
-        return total[1:] - total[:-1]
+        sums = np.zeros(len(self.domains), np.int64)
+        sums[self._racks] = np.add.reduceat(by_row, self._rack_starts, dtype=np.int64)
+        return sums
 
     def by_domain(self, by_rack: Counts) -> Counts:
         total = running_total(by_rack)
