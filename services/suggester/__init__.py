@@ -1,0 +1,1 @@
+"""The suggester: runs Experiments, and keeps their Suggestions and Trials."""

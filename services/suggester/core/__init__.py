@@ -1,0 +1,1 @@
+"""What the suggester decides, apart from any I/O."""

@@ -1,0 +1,226 @@
+"""Checks an Experiment's spec, and fills in Katib's defaults."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from services.suggester.core.fields import Invalid, converted, integer, one_of, quoted, text
+from services.suggester.core.metrics import read_patterns
+from services.suggester.core.queries import Query, read_query
+from services.suggester.core.search.hyperband import Hyperband
+from services.suggester.core.search.suggest import algorithm_named, read_sampler
+from services.suggester.core.stopping import MedianStop, read_stopping
+from services.suggester.core.template import Template, read_template, source_field
+from services.suggester.core.workloads import defaults_of, pod_templates
+from shared.resources.tuning import (
+    Collector,
+    ExperimentSpec,
+    MetricsCollector,
+    NameValue,
+    Objective,
+    TemplateSource,
+    TrialTemplate,
+)
+from shared.settings.tuning import TuningSettings
+
+MAX_PARALLEL = "muster.dev/max-parallel-trials"
+COUNT_FIELDS = ("parallelTrialCount", "maxTrialCount", "maxFailedTrialCount")
+
+MOST_PARALLEL = 1000
+MOST_METRICS = 100
+# A trial's name is nine characters longer, and operators add to that for their pods and services.
+_NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
+_RESUME_POLICIES = ("Never", "LongRunning", "FromVolume")
+_OTHER_COLLECTORS = ("File", "TensorFlowEvent", "PrometheusMetric", "Custom", "Push")
+
+
+@dataclass(frozen=True)
+class Counts:
+    parallel: int
+    most: int | None
+    most_failed: int | None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """An Experiment that can be run. Its `spec` has the defaults filled in."""
+
+    name: str
+    spec: ExperimentSpec
+    counts: Counts
+    trial: TrialTemplate
+    template: Template
+    success: Query
+    failure: Query
+    patterns: tuple[Any, ...]
+    stopping: MedianStop | None
+
+    @property
+    def maximize(self) -> bool:
+        return self.spec.objective.type == "maximize"
+
+    @property
+    def metric(self) -> str:
+        return self.spec.objective.objective_metric_name
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return (self.metric, *self.spec.objective.additional_metric_names)
+
+    @property
+    def strategy(self) -> str:
+        """Which of a trial's values is its result: min, max or latest."""
+        return text(self.spec.objective.metric_strategies[0].value)
+
+
+def template_source(document: Mapping[str, Any]) -> TemplateSource | None:
+    """The ConfigMap that must be fetched before the Experiment can be read, if any."""
+    trial = converted("spec", document, ExperimentSpec).trial_template
+    source = trial.config_map if trial and trial.trial_spec is None else None
+    if source and not (source.config_map_name and source.template_path):
+        raise Invalid("spec.trialTemplate.configMap", "needs configMapName and templatePath")
+    return source
+
+
+def read_experiment(
+    name: str, document: Mapping[str, Any], template_text: str, settings: TuningSettings
+) -> Experiment:
+    if not _NAME.fullmatch(name):
+        problem = "must be at most 40 small letters, digits and hyphens, and begin with a letter"
+        raise Invalid("metadata.name", problem)
+    spec = converted("spec", document, ExperimentSpec)
+    try:
+        return _read(name, spec, template_text, settings)
+    except Invalid as error:
+        raise Invalid(f"spec.{error.field}", error.problem) from error
+
+
+def read_spare_limit(annotations: Mapping[str, str], parallel: int) -> int:
+    """How many trials may run on spare room."""
+    field = f"metadata.annotations[{MAX_PARALLEL}]"
+    most = integer(field, annotations.get(MAX_PARALLEL, parallel))
+    if not 1 <= most <= MOST_PARALLEL:
+        raise Invalid(field, f"must be from 1 to {MOST_PARALLEL}")
+    return max(most - parallel, 0)
+
+
+def _read(name: str, spec: ExperimentSpec, source: str, settings: TuningSettings) -> Experiment:
+    algorithm_named(spec.algorithm.algorithm_name)
+    if spec.nas_config is not None:
+        raise Invalid("nasConfig", "architecture search is not supported; use parameters")
+    collector = spec.metrics_collector_spec or MetricsCollector()
+    patterns = _read_collector(collector)
+    objective, counts = _read_objective(spec.objective), _read_counts(spec)
+    sampler = read_sampler(spec.parameters, spec.algorithm)
+    if isinstance(sampler, Hyperband) and counts.parallel < sampler.first_rung_size:
+        problem = f"hyperband needs at least {sampler.first_rung_size} for these r_l and eta"
+        raise Invalid("parallelTrialCount", problem)
+    trial, template = _read_trial(spec, source, settings)
+    return Experiment(
+        name=name,
+        spec=replace(
+            spec,
+            objective=objective,
+            resume_policy=one_of("resumePolicy", spec.resume_policy or "Never", _RESUME_POLICIES),
+            metrics_collector_spec=replace(collector, collector=Collector(kind="StdOut")),
+        ),
+        counts=counts,
+        trial=trial,
+        template=template,
+        success=read_query("trialTemplate.successCondition", trial.success_condition),
+        failure=read_query("trialTemplate.failureCondition", trial.failure_condition),
+        patterns=patterns,
+        stopping=read_stopping(spec.early_stopping, objective) if spec.early_stopping else None,
+    )
+
+
+def _read_counts(spec: ExperimentSpec) -> Counts:
+    stated, most = spec.parallel_trial_count, spec.max_trial_count
+    counts = Counts(3 if stated is None else stated, most, spec.max_failed_trial_count)
+    if not 1 <= counts.parallel <= MOST_PARALLEL:
+        raise Invalid("parallelTrialCount", f"must be from 1 to {MOST_PARALLEL}")
+    if most is not None and most < 1:
+        raise Invalid("maxTrialCount", "must be at least 1; leave it out for no limit")
+    if (counts.most_failed or 0) < 0:
+        raise Invalid("maxFailedTrialCount", "must not be negative")
+    if most is not None and counts.parallel > most:
+        value = "the default of 3" if stated is None else stated
+        raise Invalid("parallelTrialCount", f"{value} is above maxTrialCount, {most}")
+    if most is not None and (counts.most_failed or 0) > most:
+        raise Invalid("maxFailedTrialCount", f"{counts.most_failed} is above maxTrialCount, {most}")
+    return counts
+
+
+def _read_objective(objective: Objective) -> Objective:
+    one_of("objective.type", objective.type, ("minimize", "maximize"))
+    metric, others = objective.objective_metric_name, objective.additional_metric_names
+    if not 0 < len(metric) <= 256:
+        raise Invalid("objective.objectiveMetricName", "must be set, in at most 256 characters")
+    if metric in others:
+        raise Invalid("objective.additionalMetricNames", "must not hold the objective's name")
+    if len(others) > MOST_METRICS or not all(0 < len(each) <= 256 for each in others):
+        problem = f"may have {MOST_METRICS} names, of 1 to 256 characters each"
+        raise Invalid("objective.additionalMetricNames", problem)
+    strategies = dict.fromkeys((metric, *others), objective.type[:3])
+    for index, stated in enumerate(objective.metric_strategies):
+        field = f"objective.metricStrategies[{index}].value"
+        strategies[stated.name] = one_of(field, text(stated.value), ("min", "max", "latest"))
+    return replace(
+        objective,
+        additional_metric_names=tuple(dict.fromkeys(others)),
+        metric_strategies=tuple(NameValue(name=k, value=v) for k, v in strategies.items()),
+    )
+
+
+def _read_collector(spec: MetricsCollector) -> tuple[Any, ...]:
+    field = "metricsCollectorSpec.collector.kind"
+    kind = (spec.collector and spec.collector.kind) or "StdOut"
+    if kind in _OTHER_COLLECTORS:
+        needs = "Katib's database" if kind == "Push" else "a sidecar"
+        raise Invalid(
+            field,
+            f"{kind} needs {needs}, which Muster does not run. Print the metrics as name=value "
+            "to standard output and use StdOut, with source.filter.metricsFormat for other forms",
+        )
+    one_of(field, kind, ("StdOut",))
+    formats = spec.source.filter.metrics_format if spec.source and spec.source.filter else ()
+    return read_patterns("metricsCollectorSpec.source.filter.metricsFormat", formats)
+
+
+def _read_trial(
+    spec: ExperimentSpec, source: str, settings: TuningSettings
+) -> tuple[TrialTemplate, Template]:
+    trial = spec.trial_template
+    if trial is None or (trial.trial_spec is None) == (trial.config_map is None):
+        raise Invalid("trialTemplate", "needs either trialSpec or configMap")
+    template = read_template(trial, source, [each.name for each in spec.parameters])
+    allowed = [f"{each.api_version} {each.kind}" for each in settings.trial_kinds]
+    if (kind := f"{template.api_version} {template.kind}") not in allowed:
+        problem = f"{quoted(kind)} is not allowed; the setting tuning.kinds adds to"
+        raise Invalid(f"{source_field(trial)}.kind", f"{problem} {', '.join(allowed)}")
+    _check_container(trial.primary_container_name, template)
+    defaults = defaults_of(template.api_version, template.kind)
+    trial = replace(
+        trial,
+        success_condition=trial.success_condition or defaults.success,
+        failure_condition=trial.failure_condition or defaults.failure,
+        primary_pod_labels=trial.primary_pod_labels or defaults.primary_labels,
+    )
+    return trial, template
+
+
+def _check_container(name: str, template: Template) -> None:
+    field = "trialTemplate.primaryContainerName"
+    if not name:
+        raise Invalid(field, "must name the container that prints the metrics")
+    containers = [
+        container.get("name")
+        for pods, _ in pod_templates(template.document)
+        for container in pods["spec"]["containers"]
+        if isinstance(container, dict)
+    ]
+    if containers and name not in containers:
+        raise Invalid(field, f"the template has no container {quoted(name)}")

@@ -1,0 +1,1 @@
+"""The search algorithms. None keeps state: each answer follows from the history and a seed."""

@@ -1,0 +1,90 @@
+"""What the algorithms have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import ClassVar
+
+from services.suggester.core.fields import Options
+from services.suggester.core.search.space import Space, Values
+
+_REDRAWS = 50
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A point of the history."""
+
+    values: Values
+    labels: dict[str, str] = field(default_factory=dict)
+    loss: float | None = None  # the objective, with its sign such that less is better
+    failed: bool = False
+
+    @property
+    def running(self) -> bool:
+        return self.loss is None and not self.failed
+
+
+class Sampler(ABC):
+    """Making one checks its settings. Heavy libraries are imported only to propose a point."""
+
+    settings: ClassVar[tuple[str, ...]] = ()  # besides random_state
+    # Whether a proposal that was tried before is best replaced by one near it.
+    learns: ClassVar[bool] = False
+
+    def __init__(self, space: Space, options: Options, seed: int) -> None:
+        self.space = space
+        self.seed = seed
+
+    @abstractmethod
+    def propose(self, history: Sequence[Tried], random: Random) -> Tried:
+        """The algorithm's choice, which may have been tried before."""
+
+    def exhausted(self, history: Sequence[Tried]) -> bool:
+        return len({each.values for each in history}) == self.space.size
+
+    def next_point(self, history: Sequence[Tried]) -> Tried | None:
+        """None if there is none to try now."""
+        if self.exhausted(history):
+            return None
+        random = self.random_for(history)
+        point = self.propose(history, random)
+        tried = {each.values for each in history}
+        if point.values in tried:
+            near = point.values if self.learns else None
+            return Tried(untried(self.space, tried, random, near), point.labels)
+        return point
+
+    def assignments(self, point: Tried) -> dict[str, str]:
+        return self.space.named(point.values)
+
+    def random_for(self, history: Sequence[Tried]) -> Random:
+        """The same after a restart, and another for each point."""
+        return Random(f"{self.seed}/{len(history)}")
+
+
+def draw(space: Space, random: Random) -> Values:
+    return space.at([random.random() for _ in space.dimensions])
+
+
+def untried(space: Space, tried: set[Values], random: Random, near: Values | None = None) -> Values:
+    """A point that is not among those tried, of which the space must have one."""
+    if near is not None:
+        centre = space.positions(near)
+        for attempt in range(1, _REDRAWS):
+            moved = list(centre)
+            axis = random.randrange(len(moved))
+            moved[axis] = (moved[axis] + random.gauss(0, attempt / _REDRAWS)) % 1
+            if (values := space.at(moved)) not in tried:
+                return values
+    for _ in range(_REDRAWS):
+        if (values := draw(space, random)) not in tried or space.size is None:
+            return values
+    assert space.size
+    return first_untried(space, tried, random.randrange(space.size))
+
+
+def first_untried(space: Space, tried: set[Values], start: int) -> Values:
+    points = (space.nth(start + offset) for offset in range(len(tried) + 1))
+    return next(values for values in points if values not in tried)

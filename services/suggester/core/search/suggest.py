@@ -1,0 +1,74 @@
+"""Answers a request for points."""
+
+from collections.abc import Sequence
+
+from services.suggester.core.fields import Invalid, Options, quoted
+from services.suggester.core.search.bayesian import Bayesian
+from services.suggester.core.search.evolution import Evolution
+from services.suggester.core.search.grid import Grid
+from services.suggester.core.search.hyperband import Hyperband
+from services.suggester.core.search.sampler import Sampler, Tried
+from services.suggester.core.search.space import read_space
+from services.suggester.core.search.studies import MultivariateTpe, RandomSearch, Sobol, Tpe
+from shared.messages.suggest import Point, SuggestReply, SuggestRequest
+from shared.resources.tuning import Algorithm, Parameter
+
+MOST_POINTS = 1000
+MOST_HISTORY = 100_000
+
+ALGORITHMS: dict[str, type[Sampler]] = {
+    "random": RandomSearch,
+    "grid": Grid,
+    "sobol": Sobol,
+    "tpe": Tpe,
+    "multivariate-tpe": MultivariateTpe,
+    "cmaes": Evolution,
+    "bayesianoptimization": Bayesian,
+    "hyperband": Hyperband,
+}
+
+
+def read_sampler(parameters: Sequence[Parameter], algorithm: Algorithm, seed: int = 0) -> Sampler:
+    kind = algorithm_named(algorithm.algorithm_name)
+    known = (*kind.settings, "random_state")
+    options = Options("algorithm.algorithmSettings", algorithm.algorithm_settings, known)
+    seed = options.whole("random_state", seed % 2**32, least=0, most=2**32 - 1)
+    return kind(read_space(parameters), options, seed)
+
+
+def algorithm_named(name: str) -> type[Sampler]:
+    if name not in ALGORITHMS:
+        problem = f"{quoted(name)} is not supported; these work: {', '.join(ALGORITHMS)}"
+        raise Invalid("algorithm.algorithmName", problem)
+    return ALGORITHMS[name]
+
+
+def suggest(request: SuggestRequest) -> SuggestReply:
+    try:
+        if not 0 <= request.count <= MOST_POINTS:
+            raise Invalid("count", f"must be from 0 to {MOST_POINTS}")
+        sampler = read_sampler(request.parameters, request.algorithm, request.seed)
+        history = _read_history(request, sampler)
+    except Invalid as error:
+        return SuggestReply(error=str(error))
+    points: list[Point] = []
+    while len(points) < request.count and (point := sampler.next_point(history)):
+        history.append(point)
+        points.append(Point(values=sampler.assignments(point), labels=point.labels))
+    return SuggestReply(points=tuple(points), exhausted=sampler.exhausted(history))
+
+
+def _read_history(request: SuggestRequest, sampler: Sampler) -> list[Tried]:
+    if len(request.history) > MOST_HISTORY:
+        raise Invalid("history", f"may have at most {MOST_HISTORY} points")
+    history = []
+    for index, point in enumerate(request.history):
+        try:
+            values = sampler.space.canonical(point.values)
+        except ValueError as error:
+            raise Invalid(f"history[{index}].values", str(error)) from error
+        loss = None if point.failed else point.objective
+        if loss is not None and request.maximize:
+            loss = -loss
+        history.append(Tried(values, point.labels, loss, point.failed))
+    return history

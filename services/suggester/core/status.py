@@ -1,0 +1,87 @@
+"""An Experiment's status, as the fields of a merge patch: None removes one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from services.suggester.core import conditions
+from services.suggester.core.fields import read_or_default
+from services.suggester.core.progress import Ending
+from services.suggester.core.trials import Trial, TrialState
+from shared.model.record import Document
+from shared.resources.tuning import Condition, ExperimentStatus, OptimalTrial
+
+Fields = dict[str, Any]
+
+_MOST_LISTED = 5000
+_ENDS = ("Succeeded", "Failed")
+
+
+def end_of(experiment: Document) -> Condition | None:
+    return conditions.holding(_conditions(experiment), _ENDS)
+
+
+def tally(trials: Iterable[Trial]) -> Fields:
+    listed: dict[TrialState, list[str]] = {state: [] for state in TrialState}
+    for trial in sorted(trials, key=lambda trial: (trial.number, trial.name)):
+        listed[trial.state].append(trial.name)
+    fields: Fields = {"trials": sum(map(len, listed.values()))}
+    for state, names in listed.items():
+        # Katib's name for this one counter is in the singular.
+        prefix = "trial" if state is TrialState.METRICS_UNAVAILABLE else "trials"
+        fields[f"{prefix}{state}"] = len(names)
+        fields[f"{state[0].lower()}{state[1:]}TrialList"] = names[-_MOST_LISTED:] or None
+    return fields
+
+
+def optimum(best: Trial | None) -> Fields:
+    optimal = best and OptimalTrial(
+        best_trial_name=best.name,
+        parameter_assignments=best.spec.parameter_assignments,
+        observation=best.status.observation,
+    )
+    return {"currentOptimalTrial": optimal}
+
+
+def running(experiment: Document, now: float) -> Fields:
+    marks = conditions.created(_conditions(experiment), "Experiment", now)
+    marks = conditions.marked(marks, "Running", "ExperimentRunning", "Trials are being run", now)
+    return _lifecycle(experiment, marks, now)
+
+
+def reopened(experiment: Document, restarting: bool, now: float) -> Fields:
+    marks = conditions.without(_conditions(experiment), _ENDS)
+    if restarting:
+        message = "maxTrialCount was raised"
+        marks = conditions.without(marks, ("Restarting",))
+        marks = conditions.marked(marks, "Restarting", "ExperimentRestarting", message, now)
+    return _lifecycle(experiment, marks, now) | {"completionTime": None}
+
+
+def finished(experiment: Document, ending: Ending, now: float) -> Fields:
+    kind = "Succeeded" if ending.succeeded else "Failed"
+    marks = conditions.created(_conditions(experiment), "Experiment", now)
+    marks = conditions.without(marks, set(_ENDS) - {kind})
+    marks = conditions.ended(marks, kind, ending.reason, ending.message, now)
+    at = experiment.status.get("completionTime") or conditions.timestamp(now)
+    return _lifecycle(experiment, marks, now) | {"completionTime": at}
+
+
+def differs(fields: Fields, status: Fields) -> bool:
+    """Whether writing the fields would tell anything new. Zero is the same as absent."""
+    plain = msgspec.json.decode(msgspec.json.encode(fields))
+    return any((value or None) != (status.get(key) or None) for key, value in plain.items())
+
+
+def _conditions(experiment: Document) -> conditions.Conditions:
+    listed = {"conditions": experiment.status.get("conditions") or ()}
+    return read_or_default(listed, ExperimentStatus).conditions
+
+
+def _lifecycle(experiment: Document, marks: conditions.Conditions, now: float) -> Fields:
+    return {
+        "conditions": marks,
+        "startTime": experiment.status.get("startTime") or conditions.timestamp(now),
+        "observedGeneration": experiment.generation,
+    }

@@ -1,0 +1,57 @@
+"""Early stopping: a trial ends once its best value is worse than the median of its elders."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from services.suggester.core.fields import Options, one_of
+from services.suggester.core.metrics import UNAVAILABLE, Series
+from shared.resources.tuning import Algorithm, Objective, StoppingRule
+
+
+@dataclass(frozen=True)
+class MedianStop:
+    metric: str
+    maximize: bool
+    least_trials: int
+    start_step: int
+
+    def threshold(self, early_averages: Iterable[float]) -> float | None:
+        """From the early averages of the trials that succeeded, once there are enough."""
+        averages = list(early_averages)
+        return statistics.median(averages) if len(averages) >= self.least_trials else None
+
+    def rule(self, threshold: float) -> StoppingRule:
+        comparison = "less" if self.maximize else "greater"
+        return StoppingRule(
+            name=self.metric,
+            value=repr(threshold),
+            comparison=comparison,
+            start_step=self.start_step,
+        )
+
+    def objection(self, series: Series, threshold: float) -> str:
+        """Why the trial should stop now, if it should."""
+        best = series.most if self.maximize else series.least
+        if len(series.first) < self.start_step or best == UNAVAILABLE:
+            return ""
+        if float(best) < threshold if self.maximize else float(best) > threshold:
+            return f"its best {self.metric}, {best}, is worse than the median, {threshold:g}"
+        return ""
+
+
+def early_average(series: Series) -> float | None:
+    # Exact, so that a trial whose values equal the median is not stopped by rounding.
+    return statistics.mean(series.first) if series.first else None
+
+
+def read_stopping(algorithm: Algorithm, objective: Objective) -> MedianStop:
+    one_of("earlyStopping.algorithmName", algorithm.algorithm_name, ("medianstop",))
+    known = ("min_trials_required", "start_step")
+    options = Options("earlyStopping.algorithmSettings", algorithm.algorithm_settings, known)
+    return MedianStop(
+        metric=objective.objective_metric_name,
+        maximize=objective.type == "maximize",
+        least_trials=options.whole("min_trials_required", 3, least=1),
+        start_step=options.whole("start_step", 4, least=1),
+    )

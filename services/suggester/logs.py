@@ -1,0 +1,140 @@
+"""Follows the log of one primary container to its end."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from services.suggester.core.experiment import Experiment
+from services.suggester.core.metrics import Scanner, Series, merged
+from services.suggester.measures import LOG_BYTES
+from shared.kube import Kube, KubeError, NotFound
+from shared.model.pod import Pod
+
+# A stream may end before its container does, so a log up to this size is read again at the end.
+_CHEAP_BYTES = 4 << 20
+# How long the backlog is given to arrive, before a trial is judged by its best value so far.
+_CATCH_UP_SECONDS = 0.3
+_LINGER_SECONDS = 1.0
+_SILENCE_SECONDS = 30.0
+_LAST_READ_PAUSES = (0.0, 0.5, 2.0, 5.0, 10.0, 20.0)
+
+
+class PodLog:
+    """`run` calls `wake` when the log has been read, or has enough steps to be judged early."""
+
+    def __init__(self, kube: Kube, experiment: Experiment, pod: Pod, wake: Callable[[], None]):
+        self._kube = kube
+        self._experiment = experiment
+        self._wake = wake
+        self._steps = experiment.stopping.start_step if experiment.stopping else 0
+        self._pod = pod
+        self._ending = asyncio.Event()
+        self._limit: asyncio.Timeout | None = None  # of the stream that is being followed
+        # Each connection starts at the top of the log, which the kubelet may have rotated away.
+        self._scanner = self._new_scanner()
+        self._earlier: dict[str, Series] = {}
+        self._caught_up_at = float("inf")
+        self._pod_is_gone = False
+        self.done = False
+        self.error = ""  # once done: why the log could not be read to its end
+
+    @property
+    def caught_up(self) -> bool:
+        return time.monotonic() >= self._caught_up_at
+
+    @property
+    def last_line(self) -> str:
+        return self._scanner.last_line
+
+    def series(self, name: str) -> Series:
+        earlier = self._earlier.get(name, Series())
+        series = merged([earlier, self._scanner.series[name]])
+        if len(earlier.first) == len(series.first):
+            series.first = earlier.first
+        return series
+
+    def update(self, pod: Pod, ending: bool) -> None:
+        """`ending` says that nothing more is expected of the pod."""
+        if _restarts(pod) != _restarts(self._pod):
+            self._scanner, self._earlier = self._new_scanner(), {}
+        self._pod = pod
+        if ending and not self._ending.is_set():
+            self._ending.set()
+            if self._limit and not self._limit.expired():
+                self._limit.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+
+    async def run(self) -> None:
+        whole = False
+        while not self._ending.is_set():
+            whole = await self._read(follow=True)
+            pause = min(1 + self._scanner.size / _CHEAP_BYTES * 10, 60)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ending.wait(), pause)
+        if not whole or self._scanner.size <= _CHEAP_BYTES:
+            whole = await self._read_to_end() or whole
+        if whole:
+            self._scanner.close()
+            self.error = ""
+        self.done = True
+        self._wake()
+
+    async def _read_to_end(self) -> bool:
+        for pause in _LAST_READ_PAUSES:
+            await asyncio.sleep(pause)
+            if await self._read(follow=False):
+                return True
+            if self._pod_is_gone:
+                break
+        return False
+
+    async def _read(self, follow: bool) -> bool:
+        """Whether the stream came to a clean end."""
+        pod, container = self._pod, self._experiment.trial.primary_container_name
+        scanner, loop = self._new_scanner(), asyncio.get_running_loop()
+        try:
+            async with (
+                asyncio.timeout(None if follow else _SILENCE_SECONDS) as limit,
+                aclosing(self._kube.logs(pod.namespace, pod.name, container, follow)) as chunks,
+            ):
+                self._limit = limit if follow else None
+                async for chunk in chunks:
+                    self._feed(scanner, chunk)
+                    if not follow or self._pod.finished:
+                        limit.reschedule(
+                            loop.time() + (_LINGER_SECONDS if follow else _SILENCE_SECONDS)
+                        )
+                    await asyncio.sleep(0)  # A long backlog never has to wait for the socket.
+        except (KubeError, TimeoutError) as error:
+            self.error = str(error) or "the kubelet fell silent"
+            self._pod_is_gone = isinstance(error, NotFound)
+            return False
+        finally:
+            self._limit = None
+        self._adopt(scanner)
+        return True
+
+    def _feed(self, scanner: Scanner, chunk: bytes) -> None:
+        LOG_BYTES.inc(len(chunk))
+        objective = scanner.series[self._experiment.metric]
+        lacked_steps = len(objective.first) < self._steps
+        scanner.feed(chunk)
+        if scanner.size >= self._scanner.size:
+            self._adopt(scanner)
+        if chunk and self._steps and self._caught_up_at == float("inf"):
+            self._caught_up_at = time.monotonic() + _CATCH_UP_SECONDS
+            asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS + 0.01, self._wake)
+        if lacked_steps and len(objective.first) == self._steps:
+            self._wake()
+
+    def _adopt(self, scanner: Scanner) -> None:
+        if scanner is not self._scanner:
+            self._earlier = {name: self.series(name) for name in scanner.series}
+            self._scanner = scanner
+
+    def _new_scanner(self) -> Scanner:
+        return Scanner(self._experiment.metric_names, self._experiment.patterns, self._steps)
+
+
+def _restarts(pod: Pod) -> int:
+    return pod.health.restarts if pod.health else 0

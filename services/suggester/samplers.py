@@ -1,0 +1,115 @@
+"""Runs the algorithms in child processes.
+
+A thread would hold the interpreter's lock against heartbeats, and could not be stopped.
+"""
+
+import asyncio
+import os
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+
+import msgspec
+
+from services.suggester.core.search.suggest import ALGORITHMS
+from services.suggester.measures import SUGGEST_SECONDS
+from shared.messages.suggest import SuggestReply, SuggestRequest
+from shared.telemetry import span
+
+MOST_WORKERS = 8
+LONGEST_ANSWER_SECONDS = 600.0
+# Most answers are quick, and waiting for a busy worker is then cheaper than starting another.
+_PATIENCE = 0.3
+_IDLE_SECONDS = 60.0
+_ATTEMPTS = 3
+_LARGEST_REPLY = 64 << 20
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class Samplers:
+    """Starts no worker until one is wanted, and from then on keeps at least one."""
+
+    def __init__(self) -> None:
+        self._workers: set[Process] = set()
+        self._idle: asyncio.LifoQueue[Process] = asyncio.LifoQueue()
+        self._wanted = asyncio.Event()
+
+    def warm_up(self) -> None:
+        if not self._workers:
+            self._wanted.set()
+
+    async def suggest(self, request: SuggestRequest) -> SuggestReply:
+        name = request.algorithm.algorithm_name
+        name = name if name in ALGORITHMS else "unknown"
+        with (
+            span("suggest", algorithm=name, history=len(request.history)),
+            SUGGEST_SECONDS.labels(name).time(),
+        ):
+            for _ in range(_ATTEMPTS):
+                try:
+                    return await self._ask(await self._take(), request)
+                except TimeoutError:
+                    return SuggestReply(error=f"no answer came in {LONGEST_ANSWER_SECONDS:g} s")
+                except (ConnectionError, ValueError, RuntimeError):
+                    continue
+        return SuggestReply(error="the algorithm's process keeps ending; it may lack memory")
+
+    async def run(self) -> None:
+        """Starts workers, one at a time, while requests wait, and retires those that idle."""
+        try:
+            while True:
+                try:
+                    await asyncio.wait_for(self._wanted.wait(), _IDLE_SECONDS)
+                except TimeoutError:
+                    while self._idle.qsize() > 1:
+                        self._end(self._idle.get_nowait())
+                    continue
+                if len(self._workers) < MOST_WORKERS:
+                    await self._start()
+                self._wanted.clear()
+        finally:
+            workers = list(self._workers)
+            for worker in workers:
+                self._end(worker)
+            await asyncio.gather(*(worker.wait() for worker in workers))
+
+    async def _start(self) -> None:
+        worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "services.suggester.worker"),
+            stdin=PIPE,
+            stdout=PIPE,
+            env=os.environ | _ONE_THREAD,
+            limit=_LARGEST_REPLY,
+        )
+        self._workers.add(worker)
+        assert worker.stdout
+        await worker.stdout.readline()
+        self._idle.put_nowait(worker)
+
+    async def _take(self) -> Process:
+        while True:
+            self.warm_up()
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    worker = await self._idle.get()
+            except TimeoutError:
+                self._wanted.set()
+            else:
+                return worker
+
+    async def _ask(self, worker: Process, request: SuggestRequest) -> SuggestReply:
+        assert worker.stdin and worker.stdout
+        try:
+            async with asyncio.timeout(LONGEST_ANSWER_SECONDS):
+                worker.stdin.write(msgspec.json.encode(request) + b"\n")
+                reply = msgspec.json.decode(await worker.stdout.readline(), type=SuggestReply)
+        except BaseException:  # Cancellation too: nobody wants what it is working on.
+            self._end(worker)
+            raise
+        self._idle.put_nowait(worker)
+        return reply
+
+    def _end(self, worker: Process) -> None:
+        self._workers.discard(worker)
+        with suppress(ProcessLookupError):
+            worker.kill()

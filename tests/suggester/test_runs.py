@@ -1,0 +1,122 @@
+import itertools
+
+import pytest
+from msgspec.structs import replace
+
+from services.suggester.core.books import Books
+from services.suggester.core.runs import SETTLE_SECONDS, SPARE_PATIENCE, Run, Stage, judge
+from services.suggester.core.workloads import TRIAL_LABEL
+from shared.model import names
+from shared.model.kinds import Kind
+from shared.model.pod import Health
+from shared.model.state import State
+from shared.settings.scheduling import ScopeSettings
+from tests.suggester.searches import accepted, document, trial
+from tests.support.builders import pod, workload
+
+RUNNING = pod("p", node="n")
+CRASHED = replace(RUNNING, phase="Failed", health=Health(reasons=("OOMKilled",), exit_codes=(137,)))
+EVICTED = replace(RUNNING, terminating=True, disruption="EvictionByEvictionAPI")
+
+
+def run_of(*sightings, end="", reason="", inherited=False):
+    marks = [{"type": each, "status": "True", "reason": reason} for each in end.split()]
+    run = Run(workload("t", status={"conditions": marks}), inherited)
+    for each in sightings:
+        run.see(each)
+    return run
+
+
+def settled(run):
+    judge(accepted(), trial(), run, 0)
+    return judge(accepted(), trial(), run, SETTLE_SECONDS)
+
+
+def test_a_failure_is_tested_first_and_names_its_cause():
+    verdict = settled(run_of(CRASHED, end="Complete Failed", reason="BackoffLimitExceeded"))
+    assert verdict.stage is Stage.FAILED
+    assert verdict.message.endswith("BackoffLimitExceeded; pod p: OOMKilled, exit code 137")
+
+
+@pytest.mark.parametrize("end", ["", "Failed", "Complete"])
+def test_an_eviction_interrupts_the_trial_whatever_the_workload_says(end):
+    assert settled(run_of(RUNNING, EVICTED, end=end)).stage is Stage.INTERRUPTED
+
+
+def test_evicting_a_pod_that_has_finished_changes_nothing():
+    done = replace(RUNNING, phase="Succeeded")
+    run = run_of(done, replace(EVICTED, phase="Succeeded"), end="Complete")
+    assert settled(run).stage is Stage.SUCCEEDED
+
+
+def test_news_of_the_pods_is_awaited_after_the_workloads_end():
+    run = run_of(RUNNING, end="Failed")
+    assert judge(accepted(), trial(), run, 0).recheck == SETTLE_SECONDS
+    run.see(EVICTED)
+    assert judge(accepted(), trial(), run, 1).stage is Stage.INTERRUPTED
+
+
+@pytest.mark.parametrize(
+    ("reason", "stage"), [("Backoff", Stage.INTERRUPTED), ("DeadlineExceeded", Stage.FAILED)]
+)
+def test_pods_that_went_unseen_get_the_benefit_of_the_doubt(reason, stage):
+    vanished = run_of(RUNNING, end="Failed", reason=reason)
+    vanished.see_gone(RUNNING)
+    assert settled(vanished).stage is stage
+    assert settled(run_of(end="Failed", reason=reason, inherited=True)).stage is stage
+    assert settled(run_of(end="Failed", reason=reason)).stage is Stage.FAILED
+
+
+def test_a_spare_trial_does_not_queue_for_room():
+    run, spare = run_of(pod("p")), trial(annotations={names.SPARE: "true"})
+    assert judge(accepted(), spare, run, 1).stage is Stage.WAITING
+    assert judge(accepted(), spare, run, SPARE_PATIENCE).stage is Stage.INTERRUPTED
+    assert judge(accepted(), trial(), run, SPARE_PATIENCE).stage is Stage.WAITING
+
+
+def test_only_primary_pods_that_did_not_fail_report():
+    experiment = accepted(trial={"primaryPodLabels": {"role": "master"}})
+    master = {"node": "n", "labels": {"role": "master"}}
+    run = run_of(pod("a", phase="Failed", **master), pod("b", **master), pod("c", node="n"))
+    assert [each.name for each in run.reporters(experiment)] == ["b"]
+
+
+EXPERIMENT = document("Experiment", "search")
+TRIAL = document("Trial", "t", EXPERIMENT)
+TOP = workload("t", "TrainJob", owner=TRIAL.ref)
+MIDDLE = workload("t", "JobSet", owner=TOP.ref)
+JOB = workload("t-node", owner=MIDDLE.ref)
+
+
+def test_pods_are_found_through_their_owners_in_any_order_of_arrival():
+    strangers = [
+        pod("labelled", labels={TRIAL_LABEL: "t"}),
+        pod("foreign", owner=TOP.ref, namespace="other"),
+    ]
+    changes = [(Kind.WORKLOADS, each) for each in (TOP, MIDDLE, JOB)]
+    changes += [(Kind.TRIALS, TRIAL), (Kind.PODS, pod("p", owner=JOB.ref))]
+    for order in itertools.permutations(changes):
+        state = State(pods={each.key: each for each in strangers})
+        books = Books(state, ScopeSettings())
+        concerned = set()
+        for kind, record in order:
+            state.table(kind)[record.key] = record
+            concerned.add(books.apply(kind, None, record))
+        assert [each.name for each in books.runs[TRIAL.uid].pods.values()] == ["p"]
+        assert EXPERIMENT.uid in concerned
+
+
+def test_a_view_that_lags_does_not_undo_a_write():
+    books = Books(State(), ScopeSettings())
+    books.apply(Kind.TRIALS, None, replace(TRIAL, resource_version="10"))
+    books.apply(Kind.TRIALS, None, replace(TRIAL, resource_version="9"))
+    assert books.trials(EXPERIMENT)["t"].document.resource_version == "10"
+    books.apply(Kind.TRIALS, TRIAL, None)
+    books.apply(Kind.TRIALS, None, replace(TRIAL, resource_version="11"))
+    assert books.trials(EXPERIMENT) == {}
+
+
+def test_namespaces_outside_the_scope_are_ignored():
+    state = State(experiments={EXPERIMENT.key: EXPERIMENT})
+    assert Books(state, ScopeSettings(namespaces=frozenset({"other"}))).experiments == {}
+    assert Books(state, ScopeSettings()).experiments == {EXPERIMENT.uid: EXPERIMENT}
