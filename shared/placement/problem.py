@@ -62,6 +62,10 @@ class Problem:
         subgroups = _subgroups(table, demand, cohorts) if demand.subgroups else []
         return cls(demand.gang, table, cluster.free, cohorts, reach, subgroups)
 
+    @property
+    def coupled(self) -> bool:
+        return any(cohort.coupled for cohort in self.cohorts)
+
     def refusal(self) -> Misfit | None:
         """Why no amount of room would do."""
         for cohort in self.cohorts:

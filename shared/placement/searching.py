@@ -11,11 +11,12 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from shared.placement.arrays import Indexes
+from shared.placement.arrays import Indexes, Mask
 from shared.placement.bounds import Bounds
 from shared.placement.choosing import Chooser
 from shared.placement.counting import Counting
 from shared.placement.effort import STEPS_TO_IMPROVE, Effort
+from shared.placement.filters import MAX_PENALTY
 from shared.placement.network.racks import cover_domain, rings
 from shared.placement.network.ranking import best_first
 from shared.placement.packing import pack, take_room
@@ -48,7 +49,6 @@ class Search:
         self._problem = problem
         self._tree = problem.table.tree
         self._bounds = Bounds(problem)
-        self._coupled = any(cohort.coupled for cohort in problem.cohorts)
         self._improving = Effort(STEPS_TO_IMPROVE)
         self._tried: dict[int, list[Seat] | None] = {}
         self._examined: set[int] = set()
@@ -96,7 +96,7 @@ class Search:
                 compared += 1
                 if compared == _DOMAINS_COMPARED or self._racks_used(best) == 1:
                     break
-            elif self._coupled:
+            elif self._problem.coupled:
                 self._rule_out_ancestors(domain)
         return best
 
@@ -142,8 +142,10 @@ class Search:
             roomiest = ring[(-bounds.slots[ring]).argsort(kind="stable")].tolist()
             size = 1
             while size < 2 * len(ring):
-                if seats := self._in_racks(inner + roomiest[:size]):
-                    return seats
+                if seats := self._in_racks(racks := inner + roomiest[:size]):
+                    near_first = _favouring(self._problem, self._tree.in_racks(inner))
+                    rows = self._tree.in_racks(racks).nonzero()[0]
+                    return (inner and _on(near_first, rows, self._improving)) or seats
                 size *= 2
             inner += roomiest
         return None
@@ -153,7 +155,7 @@ class Search:
 
     def _in_domain(self, domain: int, effort: Effort) -> list[Seat] | None:
         if domain not in self._tried:
-            self._tried[domain] = self._on(self._rows(domain), effort)
+            self._tried[domain] = _on(self._problem, self._rows(domain), effort)
         return self._tried[domain]
 
     def _rows(self, domain: int) -> Indexes:
@@ -163,20 +165,28 @@ class Search:
     def _in_racks(self, racks: list[int]) -> list[Seat] | None:
         if not self._bounds.might_hold(racks):
             return None
-        chosen = np.zeros(len(self._tree.domains), bool)
-        chosen[racks] = True
-        return self._on(chosen[self._tree.home].nonzero()[0], self._improving)
+        return _on(self._problem, self._tree.in_racks(racks).nonzero()[0], self._improving)
 
-    def _on(self, rows: Indexes, effort: Effort) -> list[Seat] | None:
-        problem = self._problem
-        if not self._coupled:
-            if not problem.subgroups:
-                return pack(problem, rows, effort)
-            if seats := _subgroup_by_subgroup(problem, rows, effort):
-                return seats
-            if effort.exhausted or not pack(problem, rows, effort):
-                return None
-        return Sequencer(problem, rows, effort).run()
+
+def _on(problem: Problem, rows: Indexes, effort: Effort) -> list[Seat] | None:
+    if not problem.coupled:
+        if not problem.subgroups:
+            return pack(problem, rows, effort)
+        if seats := _subgroup_by_subgroup(problem, rows, effort):
+            return seats
+        if effort.exhausted or not pack(problem, rows, effort):
+            return None
+    return Sequencer(problem, rows, effort).run()
+
+
+def _favouring(problem: Problem, nodes: Mask) -> Problem:
+    """The same problem, in which every pod likes these nodes better than any other."""
+    elsewhere = ~nodes * (MAX_PENALTY + 1)
+    cohorts = [
+        replace(each, penalties=elsewhere if each.penalties is None else elsewhere + each.penalties)
+        for each in problem.cohorts
+    ]
+    return replace(problem, cohorts=cohorts)
 
 
 def _subgroup_by_subgroup(problem: Problem, rows: Indexes, effort: Effort) -> list[Seat] | None:

@@ -76,13 +76,12 @@ def _refusal(state: State, claim: Claim) -> Misfit | None:
 def _affinities(cluster: Cluster, claim: Claim, alone: bool) -> list[tuple[NodeTerm, ...]]:
     state = cluster.state
     used_on = cluster.neighbours.claims.get(claim.key, ())
-    if used_on and "ReadWriteOncePod" in claim.access_modes:
-        return [_NOWHERE]
+    affinities = [_NOWHERE] if used_on and "ReadWriteOncePod" in claim.access_modes else []
     if claim.bound:
         terms = state.volumes[claim.volume].node_affinity
-        return [] if terms is None else [terms]
-    topologies = state.storage_classes[claim.storage_class].allowed_topologies
-    affinities = [topologies] if topologies else []
+        return affinities if terms is None else [*affinities, terms]
+    if topologies := state.storage_classes[claim.storage_class].allowed_topologies:
+        affinities.append(topologies)
     # A pod that is charged but not yet bound is about to select its node.
     if selected := claim.selected_node or min(used_on, default=""):
         if alone or not _spans_nodes(claim):

@@ -60,6 +60,11 @@ class Tree:
     def rack(self, domain: int) -> slice:
         return slice(int(self.first_row[domain]), int(self.first_row[domain + 1]))
 
+    def in_racks(self, racks: list[int]) -> Mask:
+        chosen = np.zeros(len(self.domains), bool)
+        chosen[racks] = True
+        return chosen[self.home]
+
     def domain_of(self, node: str) -> Domain:
         return self.common([node])
 
