@@ -69,6 +69,7 @@ def read_volume(manifest: VolumeManifest, problems: list[str]) -> Volume:
         terms = tuple(
             NodeTerm(expressions=term.expressions + zone, fields=term.fields)
             for term in terms or (NodeTerm(),)
+            if term.expressions or term.fields or not terms  # an empty term matches no node
             for zone in zones
         )
     return Volume(**manifest.metadata.record_fields(), node_affinity=terms)
