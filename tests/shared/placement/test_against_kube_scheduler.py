@@ -1,0 +1,124 @@
+"""The same random pods and nodes, given to Muster's fit rules and to the real kube-scheduler.
+
+An extender hears which nodes passed kube-scheduler's filters, and refuses them all. So nothing is
+bound, and each pod's verdict on every node can be compared.
+"""
+
+import json
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from random import Random
+
+import pytest
+
+from services.sandbox.waiting import wait_for
+from shared.manifests import read_object
+from shared.placement import Placement, fit, fits, violation
+from shared.processes import LOOPBACK
+from tests.support.cluster import condition
+from tests.support.kube_scheduler import KubeScheduler
+from tests.support.placing import cluster_of, demand_of
+from tests.support.random_manifests import RandomManifests
+
+RUNNING, WAITING = 24, 120
+KINDS = {
+    "Node": "v1",
+    "Pod": "v1",
+    "Namespace": "v1",
+    "PersistentVolume": "v1",
+    "PersistentVolumeClaim": "v1",
+    "StorageClass": "storage.k8s.io/v1",
+}
+WITH_OVERHEAD = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "with-overhead"},
+    "handler": "sandboxed",
+    "overhead": {"podFixed": {"cpu": "1500m", "memory": "3Gi"}},
+}
+
+
+class Extender(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.passed[asked["Pod"]["metadata"]["uid"]] = set(asked["NodeNames"])
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"NodeNames": []}')
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def filtering(control_plane):
+    """Gives the nodes that passed for each pod, by its UID. A pod that none passed is left out."""
+    with HTTPServer((LOOPBACK, 0), Extender) as server:
+        server.passed = {}
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        url = f"http://{LOOPBACK}:{server.server_port}"
+        extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}
+        scheduler = KubeScheduler(control_plane, extenders=[extender | {"httpTimeout": "60s"}])
+        try:
+            scheduler.start()
+            yield server.passed
+        finally:
+            scheduler.kill()
+            server.shutdown()
+
+
+def populate(kube, random):
+    other = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"{kube.namespace}-b"}}
+    made = RandomManifests(random, [kube.namespace, other["metadata"]["name"]])
+    kube.create(other)
+    kube.apply(WITH_OVERHEAD)
+    # Volumes before claims, so that the controller binds them at its first look.
+    kube.add(made.nodes, made.storage())
+    running = [made.running_pod(f"running-{number}") for number in range(RUNNING)]
+    kube.create_all(
+        [*running, *(made.waiting_pod(f"waiting-{number}") for number in range(WAITING))]
+    )
+    names = [(each["metadata"]["name"], each["metadata"]["namespace"]) for each in running]
+    for name, namespace in names[:3]:
+        kube.delete("pods", name, namespace, grace=3600)
+    statuses = [{"phase": "Succeeded"}, *(made.resized_status() for _ in range(6))]
+    for (name, namespace), status in zip(names[3:], statuses, strict=False):
+        kube.patch("pods", name, {"status": status}, namespace, subresource="status")
+    for name in (claim["metadata"]["name"] for claim in made.bound_claims):
+        kube.wait_for("persistentvolumeclaims", name, lambda it: it["status"]["phase"] == "Bound")
+
+
+def refusals(kube):
+    """What kube-scheduler says of each waiting pod, once it has tried them all."""
+    waiting = kube.list("pods", "", fields="spec.nodeName=")
+    said = {each["metadata"]["uid"]: condition(each, "PodScheduled") for each in waiting}
+    tried = all(each.get("reason") == "Unschedulable" for each in said.values())
+    return tried and {uid: each["message"] for uid, each in said.items()}
+
+
+def records(kube):
+    for kind, api_version in KINDS.items():
+        for manifest in kube.list(kind, ""):
+            yield read_object(manifest | {"apiVersion": api_version, "kind": kind})[1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_muster_and_kube_scheduler_open_the_same_nodes_to_each_pod(seed, control_plane, kube):
+    populate(kube, Random(seed))
+    with filtering(control_plane) as passed:
+        said = wait_for(lambda: refusals(kube), "kube-scheduler to try every pod")
+    cluster, verdicts = cluster_of(records(kube)), Counter()
+    for pod in filter(lambda pod: pod.uid in said, cluster.state.pods.values()):
+        expected = passed.get(pod.uid, set())
+        reasons = {node: violation(cluster, pod, node) for node in cluster.names}
+        context = (pod.name, said[pod.uid], reasons, pod.shape, pod.claims)
+        assert {node for node in reasons if not reasons[node]} == expected, context
+        for node in cluster.names:
+            demand = demand_of([pod], only_nodes=frozenset([node]))
+            assert fits(cluster, demand) == (node in expected), context
+        answer = fit(cluster, demand_of([pod]))
+        assert answer.nodes[pod.uid] in expected if expected else not isinstance(answer, Placement)
+        verdicts[bool(expected)] += 1
+    assert verdicts.total() == WAITING and min(verdicts[True], verdicts[False]) > WAITING / 8
