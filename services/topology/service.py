@@ -36,19 +36,17 @@ async def answer_rankings(ctx: Context) -> None:
 
 async def keep_status(ctx: Context) -> None:
     network, statuses = _follow_network(ctx), Statuses()
-    hypernodes = ctx.view.state.hypernodes
-    failed = False
     while True:
+        BROKEN.set(len(network.tree.left_out))
+        failed = False
+        for update in list(statuses.due(ctx.view.state.hypernodes, network.tree)):
+            if ctx.shadow or await _write(ctx, update):
+                statuses.written(update)
+            else:
+                failed = True
         await ctx.view.changed(RETRY_SECONDS if failed else None)
         await asyncio.sleep(SETTLING_SECONDS)
         await ctx.view.wait_in_step()
-        BROKEN.set(len(network.tree.left_out) if hypernodes else 0)
-        failed = False
-        for update in list(statuses.due(hypernodes, network.tree)) if hypernodes else ():
-            if not ctx.shadow and not await _write(ctx, update):
-                failed = True
-            else:
-                statuses.written(update)
 
 
 def _follow_network(ctx: Context) -> Network:

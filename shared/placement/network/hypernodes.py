@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from shared.model.node import HyperNode, Node
-from shared.placement.network.members import member_flaw, own_nodes
+from shared.placement.network.members import members_flaw, own_nodes
 from shared.placement.network.outline import ROOT, Domain, Flaw, Outline
 from shared.settings.topology import MAX_DEPTH
 
@@ -72,7 +72,7 @@ def _fatal_flaw(hypernode: HyperNode, links: _Links, below: dict[str, int]) -> F
     name = hypernode.name
     if hypernode.problem:
         return Flaw(reason="Malformed", message=hypernode.problem)
-    if flaw := next(filter(None, map(member_flaw, hypernode.members)), None):
+    if flaw := members_flaw(hypernode):
         return flaw
     if name in below:
         through = next(parent for parent in links.parents[name] if parent in below)

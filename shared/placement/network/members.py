@@ -11,13 +11,25 @@ from shared.placement.labels import LabelColumns
 from shared.placement.network.outline import Flaw
 
 MAX_PATTERN_LENGTH = 8192
+MAX_SEARCHES = 256  # a HyperNode's patterns and label selectors, each of which reads every node
 _PATTERN_MEMORY = 1 << 18
 # One pass over the names serves a whole set of patterns.
 _PATTERNS_PER_SET = 256
 _SET_MEMORY = 2 * _PATTERNS_PER_SET * _PATTERN_MEMORY
 
 
-def member_flaw(member: Member) -> Flaw | None:
+def members_flaw(hypernode: HyperNode) -> Flaw | None:
+    return _excess(hypernode) or next(filter(None, map(_member_flaw, hypernode.members)), None)
+
+
+def _excess(hypernode: HyperNode) -> Flaw | None:
+    if (searches := sum(member.name is None for member in hypernode.members)) <= MAX_SEARCHES:
+        return None
+    message = f"it has {searches} members without exactMatch, and may have at most {MAX_SEARCHES}"
+    return Flaw(reason="InvalidSelector", message=message)
+
+
+def _member_flaw(member: Member) -> Flaw | None:
     if sum(form is not None for form in (member.name, member.pattern, member.selector)) != 1:
         return Flaw(
             reason="InvalidSelector",
@@ -32,8 +44,8 @@ def own_nodes(hypernodes: Sequence[HyperNode], nodes: Mapping[str, Node]) -> dic
     names, labels = list(nodes), LabelColumns(list(nodes.values()))
     pickers: dict[str, list[str]] = {}
     for hypernode in hypernodes:
-        for member in hypernode.members:
-            if member.type != "Node" or member_flaw(member):
+        for member in () if _excess(hypernode) else hypernode.members:
+            if member.type != "Node" or _member_flaw(member):
                 continue
             if member.name is not None and member.name in nodes:
                 picked[hypernode.name].add(member.name)

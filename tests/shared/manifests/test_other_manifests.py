@@ -108,6 +108,8 @@ def test_a_volumes_zone_label_limits_its_nodes():
         for labels in ({zone: "b"}, {zone: "c"}, {})
     ]
     assert reached == [True, False, True]
+    nowhere = {"nodeAffinity": {"required": {"nodeSelectorTerms": [{}]}}}
+    assert read("v1", "PersistentVolume", {"labels": {zone: "a"}}, spec=nowhere).node_affinity == ()
 
 
 def test_a_selected_node_counts_only_until_the_claim_is_bound():

@@ -8,7 +8,7 @@ import yaml
 from shared.model.node import Member
 from shared.model.selectors import Selector
 from shared.placement import ROOT, Cause, Misfit, fit
-from shared.placement.network.members import MAX_PATTERN_LENGTH
+from shared.placement.network.members import MAX_PATTERN_LENGTH, MAX_SEARCHES
 from shared.settings import parse_settings, settings_document
 from shared.settings.topology import MAX_DEPTH, PRESETS
 from tests.support.builders import node
@@ -83,6 +83,10 @@ def test_each_of_hundreds_of_patterns_picks_its_own_nodes():
         (hypernode("r0", 1, ["n0", "n1"], ["r0"]), {"r0": "Cycle"}),
         (hypernode("r0", 1, ["n0", "n1"], problem="tier is wrong"), {"r0": "Malformed"}),
         (hypernode("r0", 1, ["n0"], members=[Member()]), {"r0": "InvalidSelector"}),
+        (
+            hypernode("r0", 1, members=by_label(a="b") * (MAX_SEARCHES + 1)),
+            {"r0": "InvalidSelector"},
+        ),
         *(
             (hypernode("r0", 1, members=[Member(pattern=pattern)]), {"r0": "InvalidPattern"})
             for pattern in ("n[", "n(?=0)", r"(n)\1", "n" * (MAX_PATTERN_LENGTH + 1), r"\pL{999}")
