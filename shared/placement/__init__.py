@@ -1,4 +1,14 @@
-"""Whether pods fit, and where: the arithmetic that every decision about room shares."""
+"""Whether pods fit, and where: the arithmetic that every decision about room shares.
+
+A `Cluster` keeps free room, and a `Demand` asks for some. Start at `fitting`, which goes through:
+
+1. `selecting`: which of the gang's pods to place.
+2. `problem`: those pods in `cohorts` of like pods, with the nodes that `filters` and `interpod`
+   leave them and the domains that `network.reach` allows.
+3. `counting` for one cohort; else `searching`, which tries domains with `packing`, or with
+   `sequencing` where one pod's node limits another's.
+4. `explaining`, if they do not fit.
+"""
 
 from shared.placement.checking import eligible, enclosures, violation
 from shared.placement.cluster import Cluster

@@ -11,11 +11,17 @@ Indexes = NDArray[np.intp]
 LARGEST = 1 << 62
 
 
-def running_total(values: Counts | Mask) -> Counts:
+def running_total(values: Counts) -> Counts:
     """With a leading zero, so that the sum of `values[a:b]` is `total[b] - total[a]`."""
-    total = np.zeros(len(values) + 1, np.int64)
-    np.add.accumulate(values, dtype=np.int64, out=total[1:])
+    total = np.zeros((len(values) + 1, *values.shape[1:]), np.int64)
+    np.add.accumulate(values, out=total[1:])
     return total
+
+
+def least(values: Counts, among: Mask) -> int:
+    """`values[among].min()`, which takes four times as long."""
+    chosen = values.compress(among)
+    return int(chosen[chosen.argmin()])
 
 
 def exact_sum(values: Counts) -> int:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -29,9 +31,8 @@ class Bounds:
         self._supply: Counts = np.array([supply for supply, _ in by_rack])
         self._need: Counts = np.array([need for _, need in by_rack], np.int64)
 
-        self.hopeful: Mask = problem.reach.allowed.copy()  # by domain
-        for supply, need in by_rack:
-            self.hopeful &= tree.by_domain(supply) >= need
+        enough = tree.by_domain(self._supply.T) >= self._need
+        self.hopeful: Mask = problem.reach.allowed & enough.all(axis=1)  # by domain
         for supply, need, limit in whole_subgroups:
             # A domain below the limit holds all its subgroups in one enclosure.
             self.hopeful &= (tree.by_domain(supply) >= need) | (tree.tier < limit)
@@ -81,11 +82,11 @@ def _shared_resources(problem: Problem) -> list[tuple[Counts, int]]:
         users = [index for index, cohort in enumerate(cohorts) if column in cohort.needs]
         if len(users) > 1:
             need = sum(cohorts[i].needs[column] * len(cohorts[i].pods) for i in users)
-            free = problem.free[:, column] * np.logical_or.reduce([usable[i] for i in users])
+            free = problem.free[:, column] * reduce(or_, [usable[i] for i in users])
             # Huge amounts are scaled, rounding the supply up and the need down.
-            shift = max(need.bit_length() - _PRECISION, 0)
-            supply = np.minimum(-(-free >> min(shift, 63)), need >> shift)
-            measures.append((supply, need >> shift))
+            if (shift := need.bit_length() - _PRECISION) > 0:
+                free, need = -(-free >> min(shift, 63)), need >> shift
+            measures.append((np.minimum(free, need, out=free), need))
     if all(len(cohort.rivals) == len(cohorts) for cohort in cohorts):
         measures.append((np.logical_or.reduce(usable).astype(np.int64), problem.size))
     return measures

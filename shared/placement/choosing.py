@@ -8,11 +8,10 @@ from shared.placement.problem import Asking
 
 
 class Chooser:
-    """Asks at most once, and ranks by itself if it may not ask or gets no answer."""
+    """Asks at most once, and ranks by itself if it gets no answer or has no gang to ask for."""
 
-    def __init__(self, gang: str, *, may_ask: bool) -> None:
+    def __init__(self, gang: str | None = None) -> None:
         self._gang = gang
-        self._may_ask = may_ask
         self.unanswered = False
 
     def ranked(
@@ -21,8 +20,7 @@ class Chooser:
         """Some or all of the candidates, the best first."""
         if len(candidates) == 1:
             return [int(candidates[0])]
-        if self._may_ask:
-            self._may_ask = False
+        if self._gang is not None:
             request = RankRequest(
                 gang=self._gang,
                 count=count,
@@ -31,6 +29,7 @@ class Chooser:
                 opened=[] if opened is None else opened.tolist(),
                 slots=slots.tolist(),
             )
+            self._gang = None
             reply = yield request
             advised = (tree.index.get(name, -1) for name in (reply.domains if reply else ()))
             offered = set(request.candidates)

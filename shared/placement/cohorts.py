@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -22,6 +24,7 @@ from shared.placement.volumes import NO_STORAGE, Storage, claim_keys, storage_of
 # More than any gang has, and few enough that sums over all nodes cannot overflow.
 _MAX_SLOTS = np.int64(1 << 20)
 _ZERO, _ONE = np.int64(0), np.int64(1)
+_SHAPE = attrgetter("shape")
 _ENCODER = msgspec.msgpack.Encoder(order="deterministic")
 
 
@@ -62,12 +65,10 @@ def sort_into_cohorts(
 ) -> list[Cohort]:
     """In the order of their first pods. `soft_spread` makes preferred spreading required."""
     table = cluster.table
-    if are_plainly_alike(cluster, pods):
-        cohorts = [_cohort(table, demand, list(pods), NO_STORAGE)]
-        if not is_sociable(pods[0].shape):
-            return cohorts
-    else:
-        cohorts = [_cohort(table, demand, *each) for each in _alike(cluster, pods)]
+    by_shape = _by_shape(pods)
+    if _keep_to_themselves(cluster, by_shape):
+        return [_cohort(table, demand, same, NO_STORAGE) for same in by_shape]
+    cohorts = [_cohort(table, demand, *each) for each in _alike(cluster, by_shape)]
     peers = [(cohort.pods[0], cohort.storage) for cohort in cohorts] if len(pods) > 1 else []
     reader = RuleReader(cluster, peers)
     for index, cohort in enumerate(cohorts):
@@ -77,36 +78,44 @@ def sort_into_cohorts(
 
 
 def are_plainly_alike(cluster: Cluster, pods: Sequence[Pod]) -> bool:
-    """True for the usual gang, whose pods have one shape and no rule that reads their labels."""
-    shape = pods[0].shape
-    for pod in pods:
-        if (pod.shape is not shape and pod.shape != shape) or pod.claims:
-            return False
-    if shape.affinity or shape.anti_affinity or shape.spread:
-        return False
-    return not (cluster.neighbours.repulsions and any(map(cluster.repels, pods)))
+    """True for the usual gang, whose pods have one shape and are bound by no other pod."""
+    by_shape = _by_shape(pods)
+    return len(by_shape) == 1 and _keep_to_themselves(cluster, by_shape)
 
 
-def _alike(cluster: Cluster, pods: Sequence[Pod]) -> list[tuple[list[Pod], Storage]]:
+def _by_shape(pods: Sequence[Pod]) -> list[list[Pod]]:
+    runs = [list(run) for _, run in groupby(pods, _SHAPE)]
+    if len(runs) < 3:  # Neighbouring runs differ.
+        return runs
     by_shape: dict[bytes, list[Pod]] = {}
-    members: list[Pod] = []
-    previous = None
-    for pod in pods:
-        if pod.shape != previous:
-            previous, members = pod.shape, by_shape.setdefault(_ENCODER.encode(pod.shape), [])
-        members.append(pod)
+    for run in runs:
+        by_shape.setdefault(_ENCODER.encode(run[0].shape), []).extend(run)
+    return list(by_shape.values())
 
+
+def _keep_to_themselves(cluster: Cluster, by_shape: list[list[Pod]]) -> bool:
+    """Whether no rule ties any of the pods to a claim or to another pod."""
+    repelling = cluster.neighbours.repelling if cluster.neighbours.repulsions else None
+    for same in by_shape:
+        if is_sociable(same[0].shape):
+            return False
+        for pod in same:
+            if pod.claims or (repelling and repelling(pod)):
+                return False
+    return True
+
+
+def _alike(cluster: Cluster, by_shape: list[list[Pod]]) -> list[tuple[list[Pod], Storage]]:
+    """Parts pods of one shape where their claims, or the terms that mean them, differ."""
     namespaces, neighbours = cluster.state.namespaces, cluster.neighbours
-    matches = {match for same in by_shape.values() for match in matches_of(same[0])}
-    users = Counter(key for pod in pods if pod.claims for key in claim_keys(pod))
-    if not (matches or users or neighbours.repulsions):
-        return [(same, NO_STORAGE) for same in by_shape.values()]
+    matches = {match for same in by_shape for match in matches_of(same[0])}
+    users = Counter(key for same in by_shape for pod in same for key in claim_keys(pod))
     alike: dict[Hashable, tuple[list[Pod], Storage]] = {}
-    for encoded, same in by_shape.items():
+    for index, same in enumerate(by_shape):
         for pod in same:
             storage = storage_of(cluster, pod, users) if pod.claims else NO_STORAGE
             met = tuple([match.covers(pod, namespaces) for match in matches])
-            key = (encoded, storage, met, neighbours.repelling(pod))
+            key = (index, storage, met, neighbours.repelling(pod))
             alike.setdefault(key, ([], storage))[0].append(pod)
     return list(alike.values())
 

@@ -5,9 +5,9 @@ from bisect import bisect_left
 import numpy as np
 
 from shared.gangs import roles
-from shared.placement.arrays import Counts, Indexes
+from shared.placement.arrays import Counts, Indexes, least
 from shared.placement.choosing import Chooser
-from shared.placement.filling import GPU_SHIFT, fill, packing_keys
+from shared.placement.filling import fill, packing_keys
 from shared.placement.network.racks import cover, cover_domain, fewest, rings
 from shared.placement.problem import Asking, Problem
 
@@ -49,14 +49,14 @@ class Counting:
         wish = self._wish if self._wish == self._count else min(self._wish, int(room.max()))
         fitting = (room >= wish).nonzero()[0]
         tiers = self._tree.tier[fitting]
-        return fitting[tiers == tiers[tiers.argmin()]], wish
+        return fitting.compress(tiers == tiers[tiers.argmin()]), wish
 
     def _keep_to_liked_nodes(self) -> bool:
         """Gives up all but the best-liked nodes, unless that costs what the gang asked for."""
         penalties = self._cohort.penalties
         if penalties is None:
             return True
-        liked = self._slots * (penalties == penalties[self._slots > 0].min())
+        liked = self._slots * (penalties == least(penalties, self._slots > 0))
         if self._reach.most(liked) < self._count:
             return False
         if self._reach.request and self._spread_of(liked) > self._spread_of(self._slots):
@@ -76,16 +76,19 @@ class Counting:
         if not np.count_nonzero(begun):
             return None
         short = np.maximum(wish - self._tree.by_domain(begun)[candidates], 0)
-        opened: Counts = -(-short // slots.max())
+        opened: Counts = -(-short // slots[slots.argmax()])
         return opened
 
     def _alone(self, racks: Counts) -> list[int]:
         """A lone pod talks to nobody, so the best node comes first, and its rack breaks ties."""
         tree, usable = self._tree, self._slots > 0
-        keys = packing_keys(self._problem.table, self._problem.free, None) >> GPU_SHIFT
-        candidates = tree.by_rack(usable & (keys == keys[usable].min())).nonzero()[0]
-        above = tree.by_domain(racks)[tree.parent[candidates]]
-        return self._fill(tree.rack(candidates[np.lexsort((above, racks[candidates]))[0]]), 1)
+        gpus = self._problem.table.gpus_in(self._problem.free)
+        fullest = usable & (gpus <= max(least(gpus, usable), 0))
+        candidates = tree.home.compress(fullest)
+        room = racks[candidates]
+        tightest = candidates.compress(room == room.item(room.argmin()))
+        above = tree.by_domain(racks)[tree.parent[tightest]]
+        return self._fill(tree.rack(tightest.item(above.argmin())), 1)
 
     def _near_survivors(self, racks: Counts) -> list[int]:
         occupied = self._reach.occupied()

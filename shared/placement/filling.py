@@ -8,7 +8,7 @@ from shared.placement.nodes import NodeTable
 
 # A key's fields, from the lowest bit: the node's position, its free CPU, its free GPUs, and how
 # little the pod likes it.
-_CPU_SHIFT, GPU_SHIFT, _PENALTY_SHIFT = 20, 40, 50
+_CPU_SHIFT, _GPU_SHIFT, _PENALTY_SHIFT = 20, 40, 50
 _POSITION = (1 << _CPU_SHIFT) - 1
 _MAX_CPU, _MAX_GPUS, _ZERO = np.int64((1 << 20) - 1), np.int64((1 << 10) - 1), np.int64(0)
 
@@ -16,7 +16,7 @@ _MAX_CPU, _MAX_GPUS, _ZERO = np.int64((1 << 20) - 1), np.int64((1 << 10) - 1), n
 def packing_keys(table: NodeTable, free: Counts, penalties: Counts | None) -> Counts:
     """A key for each node, no two equal. The lowest is the best: liked, and with least to spare."""
     keys = np.maximum(np.minimum(free[:, table.column[CPU]], _MAX_CPU), _ZERO) << _CPU_SHIFT
-    keys += np.maximum(np.minimum(table.gpus_in(free), _MAX_GPUS), _ZERO) << GPU_SHIFT
+    keys += np.maximum(np.minimum(table.gpus_in(free), _MAX_GPUS), _ZERO) << _GPU_SHIFT
     keys += np.arange(len(keys))
     if penalties is not None:
         keys += penalties << _PENALTY_SHIFT
@@ -25,7 +25,7 @@ def packing_keys(table: NodeTable, free: Counts, penalties: Counts | None) -> Co
 
 def fill(slots: Counts, keys: Counts, count: int) -> list[int]:
     """The position of each pod's node, ascending. The slots must suffice."""
-    usable = keys[slots > _ZERO]
+    usable = keys.compress(slots > _ZERO)
     if len(usable) > 4 * count:
         usable.partition(count)
         usable = usable[:count]

@@ -13,7 +13,7 @@ from shared.placement.explaining import lack_of_domain, lack_of_room
 from shared.placement.network.reach import Reach
 from shared.placement.preferring import add_penalties, stricter_forms, wish_of
 from shared.placement.problem import NO_SUBGROUP, Asking, Problem, Seat, answer_unasked
-from shared.placement.searching import Search, arrange
+from shared.placement.searching import Search, arrange, closest
 from shared.placement.selecting import first_choice, other_choices
 
 UNANSWERED = "the topology service did not answer, so the allocator chose the domain"
@@ -25,14 +25,12 @@ def fits(cluster: Cluster, demand: Demand) -> bool:
         return False
     if not pods:
         return True
-    return (
-        _first_that_fits(cluster, demand, Problem.of(cluster, demand, pods), Effort(STEPS_TO_FIT))
-        is not None
-    )
+    first = Problem.of(cluster, demand, pods)
+    return _first_that_fits(cluster, demand, first, Effort(STEPS_TO_FIT)) is not None
 
 
 def fit(cluster: Cluster, demand: Demand) -> Placement | Misfit:
-    return answer_unasked(_place(cluster, demand, Chooser(demand.gang, may_ask=False)))
+    return answer_unasked(_place(cluster, demand, Chooser()))
 
 
 def place(cluster: Cluster, demand: Demand) -> Asking[Placement | Misfit]:
@@ -40,7 +38,7 @@ def place(cluster: Cluster, demand: Demand) -> Asking[Placement | Misfit]:
 
     The cluster must not change while the question is out.
     """
-    return _place(cluster, demand, Chooser(demand.gang, may_ask=True))
+    return _place(cluster, demand, Chooser(demand.gang))
 
 
 def _place(cluster: Cluster, demand: Demand, chooser: Chooser) -> Asking[Placement | Misfit]:
@@ -50,17 +48,30 @@ def _place(cluster: Cluster, demand: Demand, chooser: Chooser) -> Asking[Placeme
     if not pods:
         return Placement(nodes={})
     first, effort = Problem.of(cluster, demand, pods), Effort(STEPS_TO_FIT)
+    # Most gangs whose slots add up do fit, and their best arrangement is its own proof.
+    hasty = not (first.coupled or first.subgroups or first.refusal()) and first.slots_add_up()
+    if hasty and (placement := (yield from _best(cluster, demand, first, chooser))):
+        return placement
     if (fitting := _first_that_fits(cluster, demand, first, effort)) is None:
         return _misfit(cluster, demand, first, effort)
     problem, found = fitting
-    if problem.countable:
-        add_penalties(problem, demand)
+    if hasty and problem is first:
+        return _placement(problem, found, chooser)
+    best = yield from _best(cluster, demand, problem, chooser)
+    return best or _placement(problem, found, chooser)
+
+
+def _best(
+    cluster: Cluster, demand: Demand, problem: Problem, chooser: Chooser
+) -> Asking[Placement | None]:
+    """The closest and best-liked placement that a short search finds."""
+    add_penalties(problem, demand)
     wish = wish_of(demand, problem)
     for stricter in stricter_forms(cluster, demand, problem):
         if seats := (yield from arrange(stricter, wish, chooser, Effort(STEPS_TO_IMPROVE))):
             return _placement(stricter, seats, chooser)
-    seats = yield from arrange(problem, wish, chooser, effort, found)
-    return _placement(problem, seats or found, chooser)
+    seats = yield from closest(problem, wish, chooser)
+    return _placement(problem, seats, chooser) if seats else None
 
 
 def _first_that_fits(
@@ -81,11 +92,8 @@ def _first_that_fits(
 
 def _proof(problem: Problem, demand: Demand, effort: Effort) -> list[Seat] | None:
     """Any arrangement, or an empty one where counting shows that there is one."""
-    if problem.refusal():
+    if problem.refusal() or not problem.slots_add_up():
         return None
-    for cohort, slots in zip(problem.cohorts, problem.slots, strict=True):
-        if problem.reach.most(slots) < len(cohort.pods):
-            return None
     if problem.countable:
         return []
     return Search(add_penalties(problem, demand)).any_arrangement(effort)

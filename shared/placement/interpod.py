@@ -93,8 +93,8 @@ class RuleReader:
         counts = {key: self._counts(column, column.codes, on) for key, column in columns.items()}
         first = not any(each.any() for each in counts.values())
         may_lead = first and all(match.covers(pod, self._namespaces) for match in matches)
-        rules = [
-            Near(
+        for key, column in columns.items():
+            yield Near(
                 reason=f"without the pods that its affinity on {key} needs",
                 codes=column.codes,
                 counts=counts[key],
@@ -102,15 +102,12 @@ class RuleReader:
                 per_node=column.names_nodes,
                 may_lead=may_lead,
             )
-            for key, column in columns.items()
-        ]
-        yield from rules
 
     def _spread(self, pod: Pod, constraints: list[Spread]) -> Iterator[Rule]:
         columns = [self._table.labels.column(each.topology_key) for each in constraints]
         for spread, column in zip(constraints, columns, strict=True):
             codes = column.codes * self._counted(pod.shape, spread, columns)
-            present = np.unique(codes[codes != MISSING])
+            present = np.bincount(codes)[1:].nonzero()[0] + 1  # all but the missing code
             match = Match(spread.selector, (pod.namespace,))
             # Kubernetes counts no pod for an empty selector.
             selects = bool(spread.selector and spread.selector.requirements)

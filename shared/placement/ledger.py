@@ -24,6 +24,7 @@ class Ledger:
         # The free amounts are worked out when first asked for, and from then on kept up to date.
         self._table: NodeTable | None = None
         self._free: Counts = np.zeros((0, 0), np.int64)
+        self._cells = self._free.data  # the same memory, where one cell is quicker to write
 
     def charge(self, pod: Pod) -> None:
         old = self.pods.get(pod.uid)
@@ -57,6 +58,7 @@ class Ledger:
     def free(self, table: NodeTable) -> Counts:
         if table is not self._table:
             self._table, self._free = table, table.allocatable.copy(order="F")
+            self._cells = self._free.data
             for node in self._taken:
                 self.refresh(node)
         return self._free
@@ -68,7 +70,7 @@ class Ledger:
         offered, taken = table.nodes[row].allocatable, self._taken.get(node, {})
         for resource, column in table.column.items():
             left = offered.get(resource, 0) - taken.get(resource, 0)
-            self._free[row, column] = left if abs(left) < LARGEST else _clamped(left)
+            self._cells[row, column] = left if -LARGEST < left < LARGEST else _clamped(left)
 
 
 def _clamped(amount: int) -> int:

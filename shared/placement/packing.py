@@ -1,6 +1,5 @@
 """Packs pods of mixed sizes onto given nodes: greedily, and by search where that fails."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 from operator import gt, sub
@@ -32,14 +31,13 @@ def pack(problem: Problem, rows: Indexes, effort: Effort) -> list[Seat] | None:
 
 
 def take_room(free: Counts, cohort: Cohort, positions: list[int]) -> None:
-    pods = Counter(positions)
-    where, counts = np.array(list(pods)), np.array(list(pods.values()))
+    where = np.array(positions, np.intp)
     for column, amount in cohort.needs.items():
-        free[where, column] -= counts * amount
+        np.subtract.at(free[:, column], where, amount)
 
 
 def _hardest_first(problem: Problem, rows: Indexes, order: list[int]) -> list[Seat] | None:
-    free = np.asfortranarray(problem.free[rows])
+    free = problem.free_on(rows)
     placed: dict[int, list[int]] = {}
     for index in order:
         cohort = problem.cohorts[index]
@@ -50,7 +48,8 @@ def _hardest_first(problem: Problem, rows: Indexes, order: list[int]) -> list[Se
             return None
         penalties = None if cohort.penalties is None else cohort.penalties[rows]
         placed[index] = fill(slots, packing_keys(problem.table, free, penalties), len(cohort.pods))
-        take_room(free, cohort, placed[index])
+        if index != order[-1]:
+            take_room(free, cohort, placed[index])
     return [(index, row, NO_SUBGROUP) for index in placed for row in rows[placed[index]].tolist()]
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shared.placement.choosing import Chooser
+from shared.placement.arrays import least
 from shared.placement.cluster import Cluster
 from shared.placement.demand import Demand
 from shared.placement.effort import STEPS_TO_IMPROVE, Effort
 from shared.placement.filters import penalties
-from shared.placement.problem import Problem, answer_unasked
-from shared.placement.searching import arrange
+from shared.placement.problem import Problem
+from shared.placement.searching import arrange_unasked
 
 _MAX_FORESEEN_PODS = 256
 
@@ -33,7 +33,7 @@ def stricter_forms(cluster: Cluster, demand: Demand, problem: Problem) -> Iterat
             yield roomy
         return
     spread = [each for cohort in problem.cohorts for each in cohort.shape.spread]
-    if spread and not all(each.required for each in spread):
+    if not all(each.required for each in spread):
         pods = [pod for cohort in problem.cohorts for pod in cohort.pods]
         yield add_penalties(Problem.of(cluster, demand, pods, soft_spread=True), demand)
     if not problem.countable and (liked := _on_liked_nodes(problem)):
@@ -47,8 +47,7 @@ def _with_room_for_surplus(cluster: Cluster, demand: Demand, problem: Problem) -
     if problem.countable and wish_of(demand, problem) == len(demand.pods):
         return None
     whole, tree = Problem.of(cluster, demand, demand.pods), problem.table.tree
-    chooser, effort = Chooser(demand.gang, may_ask=False), Effort(STEPS_TO_IMPROVE)
-    seats = None if whole.refusal() else answer_unasked(arrange(whole, whole.size, chooser, effort))
+    seats = None if whole.refusal() else arrange_unasked(whole, Effort(STEPS_TO_IMPROVE))
     if not seats:
         return None
     inside = problem.table.named(tree.nodes[tree.span(tree.above([row for _, row, _ in seats]))])
@@ -61,7 +60,7 @@ def _on_liked_nodes(problem: Problem) -> Problem | None:
     cohorts = list(problem.cohorts)
     for index, (cohort, slots) in enumerate(zip(problem.cohorts, problem.slots, strict=True)):
         if cohort.penalties is not None:
-            liked = cohort.penalties == cohort.penalties[slots > 0].min()
-            if len(cohort.pods) <= slots[liked].sum() < slots.sum():
+            liked = cohort.penalties == least(cohort.penalties, slots > 0)
+            if len(cohort.pods) <= slots.compress(liked).sum() < slots.sum():
                 cohorts[index] = replace(cohort, open=cohort.open & liked)
     return None if cohorts == problem.cohorts else replace(problem, cohorts=cohorts)

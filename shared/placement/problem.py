@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from shared.messages.topology import RankReply, RankRequest
 from shared.model.pod import Pod
-from shared.placement.arrays import Counts
+from shared.placement.arrays import Counts, Indexes
 from shared.placement.cluster import Cluster
 from shared.placement.cohorts import Cohort, sort_into_cohorts
 from shared.placement.demand import Demand, Misfit, subgroup_of
@@ -34,7 +34,6 @@ class Subgroup:
 
 @dataclass(eq=False, slots=True)
 class Problem:
-    gang: str
     table: NodeTable
     free: Counts
     cohorts: list[Cohort]
@@ -44,13 +43,17 @@ class Problem:
     size: int = field(init=False)
     # For each cohort, how many of its pods each node has room for, were it alone.
     slots: list[Counts] = field(init=False)
+    coupled: bool = field(init=False)  # as some cohort is
     countable: bool = field(init=False)  # it fits wherever its slots add up
 
     def __post_init__(self) -> None:
         cohorts = self.cohorts
-        self.size = sum([len(cohort.pods) for cohort in cohorts])
-        self.slots = [cohort.slots(self.free, cohort.open) for cohort in cohorts]
-        self.countable = len(cohorts) == 1 and not self.subgroups and not cohorts[0].coupled
+        self.size, self.slots, self.coupled = 0, [], False
+        for cohort in cohorts:
+            self.size += len(cohort.pods)
+            self.slots.append(cohort.slots(self.free, cohort.open))
+            self.coupled |= cohort.coupled
+        self.countable = len(cohorts) == 1 and not (self.subgroups or self.coupled)
 
     @classmethod
     def of(
@@ -60,11 +63,18 @@ class Problem:
         cohorts = sort_into_cohorts(cluster, demand, pods, soft_spread=soft_spread)
         reach = Reach(table.tree, demand.topology, demand.survivors)
         subgroups = _subgroups(table, demand, cohorts) if demand.subgroups else []
-        return cls(demand.gang, table, cluster.free, cohorts, reach, subgroups)
+        return cls(table, cluster.free, cohorts, reach, subgroups)
 
-    @property
-    def coupled(self) -> bool:
-        return any(cohort.coupled for cohort in self.cohorts)
+    def free_on(self, rows: Indexes) -> Counts:
+        """A copy, laid out column by column like the original."""
+        return self.free.T.take(rows, axis=1).T
+
+    def slots_add_up(self) -> bool:
+        """Whether each cohort, were it alone, would have room within the gang's limit."""
+        for cohort, slots in zip(self.cohorts, self.slots, strict=True):
+            if self.reach.most(slots) < len(cohort.pods):
+                return False
+        return True
 
     def refusal(self) -> Misfit | None:
         """Why no amount of room would do."""

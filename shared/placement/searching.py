@@ -1,7 +1,7 @@
 """Places gangs that cannot simply be counted: mixed sizes, coupled pods, subgroups.
 
-It first finds any arrangement within the hard limit, and only then looks for a closer one, with
-effort of its own. So looking for the best never costs a gang its start.
+The search for the closest arrangement and the search for any one within the hard limit each have
+effort of their own. So looking for the best never costs a gang its start.
 """
 
 from bisect import bisect_left
@@ -31,17 +31,26 @@ _RACK_SETS_TRIED = 8
 
 
 def arrange(
-    problem: Problem, wish: int, chooser: Chooser, effort: Effort, found: list[Seat] | None = None
+    problem: Problem, wish: int, chooser: Chooser, effort: Effort
 ) -> Asking[list[Seat] | None]:
-    """The best arrangement. `found` is any one, if the caller has it already."""
-    if not problem.countable:
-        search = Search(problem)
-        found = found or search.any_arrangement(effort)
-        return (yield from search.closest(found, chooser)) if found else None
-    if found is None and problem.reach.most(problem.slots[0]) < problem.size:
-        return None
-    rows = yield from Counting(problem, wish, chooser).rows()
-    return [(0, row, NO_SUBGROUP) for row in rows]
+    """The closest arrangement, or else any that is found with the effort."""
+    if problem.countable:
+        return (yield from closest(problem, wish, chooser)) if problem.slots_add_up() else None
+    search = Search(problem)
+    found = search.any_arrangement(effort)
+    return found and ((yield from search.closest(chooser)) or found)
+
+
+def arrange_unasked(problem: Problem, effort: Effort) -> list[Seat] | None:
+    return answer_unasked(arrange(problem, problem.size, Chooser(), effort))
+
+
+def closest(problem: Problem, wish: int, chooser: Chooser) -> Asking[list[Seat] | None]:
+    """For a problem whose slots add up. It never fails for a countable one."""
+    if problem.countable:
+        rows = yield from Counting(problem, wish, chooser).rows()
+        return [(0, row, NO_SUBGROUP) for row in rows]
+    return None if problem.table.tree.flat else (yield from Search(problem).closest(chooser))
 
 
 class Search:
@@ -62,19 +71,19 @@ class Search:
                 return seats
         return None
 
-    def closest(self, found: list[Seat], chooser: Chooser) -> Asking[list[Seat]]:
+    def closest(self, chooser: Chooser) -> Asking[list[Seat] | None]:
         tree, bounds = self._tree, self._bounds
         if tree.flat:
-            return found
+            return None
         if self._problem.reach.survivor_rows:
-            return self._near_survivors() or found
-        for tier in sorted(set(tree.tier[bounds.hopeful].tolist())):
+            return self._near_survivors()
+        for tier in (*tree.tiers, tree.domains[0].tier):
             if not len(candidates := (bounds.hopeful & (tree.tier == tier)).nonzero()[0]):
                 continue
             advised = yield from chooser.ranked(tree, bounds.slots, bounds.count, candidates, None)
             if seats := self._in_fewest_racks(self._to_try(advised, candidates)):
                 return seats
-        return found
+        return None
 
     def _to_try(self, advised: list[int], candidates: Indexes) -> Iterator[int]:
         """The tightest may all be too tight, so the roomiest get a turn as well."""
@@ -215,9 +224,8 @@ def _subgroup_by_subgroup(problem: Problem, rows: Indexes, effort: Effort) -> li
             )
             for index, pods in subgroup.members.items()
         ]
-        part = Problem(problem.gang, problem.table, free, cohorts, subgroup.reach)
-        chooser = Chooser(problem.gang, may_ask=False)
-        if not (found := answer_unasked(arrange(part, subgroup.size, chooser, effort))):
+        part = Problem(problem.table, free, cohorts, subgroup.reach)
+        if not (found := arrange_unasked(part, effort)):
             return None
         for local, index in enumerate(indexes):
             taken = [row for cohort_index, row, _ in found if cohort_index == local]

@@ -31,7 +31,7 @@ class Sequencer:
         self._rows = rows = rows[np.logical_or.reduce([slots[rows] for slots in problem.slots])]
         self._effort = effort
         self._step = 20 + len(rows) // 100
-        self._free = np.asfortranarray(problem.free[rows])
+        self._free = problem.free_on(rows)
         self._open = [cohort.open[rows] for cohort in problem.cohorts]
         self._rules = [[rule.within(rows) for rule in cohort.rules] for cohort in problem.cohorts]
         self._all_rules = [rule for rules in self._rules for rule in rules]

@@ -4,6 +4,7 @@ import time
 from random import Random
 
 import click
+from msgspec.structs import replace
 
 from shared.model.group import SubgroupPolicy
 from shared.model.selectors import Selector
@@ -111,6 +112,32 @@ def time_decisions(cluster):
     return figures
 
 
+def time_a_stream(cluster):
+    """Each gang is placed and then charged, so each sees another cluster."""
+    random, rates = Random(2), []
+    for _ in range(ROUNDS):
+        gangs = [
+            typical_gang(random, f"job-{number}") for number in range(len(cluster.names) // 16)
+        ]
+        started, charged = time.process_time(), []
+        for demand in gangs:
+            nodes = with_scorer(cluster, demand).nodes
+            for each in demand.pods:
+                cluster.charge(replace(each, node=nodes[each.uid]))
+            charged += nodes
+        rates.append(len(charged) / (time.process_time() - started))
+        for uid in charged:
+            cluster.discharge(uid)
+    title = "Gangs of 1 to 8 pods, a quarter with a launcher and half with a topology"
+    report.show_figures(title, "Pods a CPU second", {"place and charge": rates})
+
+
+def typical_gang(random, name):
+    pods = trainers(random.choice([1, 2, 4, 8]), random.choice([1, 2, 4, 8]), name=name)
+    launchers = [pod(f"{name}-launcher", 0, cpus=2)] * (random.random() < 0.25)
+    return demand_of(launchers + pods, topology=random.choice([None, None, soft(), hard(2)]))
+
+
 def time_building(state):
     settings = parse_settings({"topology": TOPOLOGY})
     times = [microseconds(lambda: Cluster(state, settings).free) / 1e3 for _ in range(3)]
@@ -138,14 +165,15 @@ def compare_mixed_gangs(cases):
 
 
 @click.command(help=__doc__)
-@report.count_option("--nodes", 5000)
+@report.count_option("--nodes", 5000, least=SMALL_CLUSTER)
 @report.count_option("--mixed-cases", 2000)
 def main(nodes, mixed_cases):
-    time_decisions(cluster_of(half_busy_cluster(SMALL_CLUSTER, 1).state.nodes.values()))
+    time_decisions(half_busy_cluster(SMALL_CLUSTER, 1))
     cluster = half_busy_cluster(nodes, PODS_A_NODE)
     time_building(cluster.state)
     if largest := time_decisions(cluster).get(f"{LARGEST}: place"):
         report.show_target(f"{LARGEST}, ms", sorted(largest)[ROUNDS // 2] / 1e3, most=25)
+    time_a_stream(cluster)
     compare_mixed_gangs(mixed_cases)
 
 
