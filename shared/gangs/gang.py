@@ -5,12 +5,11 @@ from collections import Counter
 from msgspec import Struct
 
 from shared.gangs import roles
-from shared.model.amounts import gpus
 from shared.model.group import PodGroup, SubgroupPolicy, TopologyRequest
 from shared.model.pod import Pod
 from shared.model.queue import DEFAULT, NodeGroups
 from shared.model.record import ObjectRef
-from shared.placement.demand import Demand
+from shared.placement.demand import Demand, subgroup_of
 
 
 class Gang(Struct, kw_only=True, gc=False):
@@ -80,10 +79,6 @@ class Gang(Struct, kw_only=True, gc=False):
             missing = max(missing, self._missing_for(policy, members))
         return max(missing, 0)
 
-    def work_lost(self, pod: Pod, now: float) -> float:
-        """The GPU-seconds that evicting this member throws away."""
-        return work_rate(pod) * max(now - max(pod.bound_at, self.checkpoint), 0.0)
-
     def missing_roles(self, members: tuple[Pod, ...]) -> dict[str, int]:
         if not self.role_minimums:
             return {}
@@ -114,20 +109,3 @@ class Gang(Struct, kw_only=True, gc=False):
         fullest = sizes.most_common(policy.min_subgroups)
         present = sum(min(size, policy.size) for _, size in fullest)
         return policy.min_subgroups * policy.size - present
-
-
-def subgroup_of(
-    policies: tuple[SubgroupPolicy, ...], pod: Pod
-) -> tuple[SubgroupPolicy, tuple[str, ...]] | None:
-    """The first policy that captures the pod, and the label values that name its subgroup."""
-    for policy in policies:
-        values = tuple(pod.labels.get(key, "") for key in policy.match_label_keys)
-        selected = policy.selector is None or policy.selector.matches(pod.labels)
-        if values and all(values) and selected:
-            return policy, values
-    return None
-
-
-def work_rate(pod: Pod) -> float:
-    """Its GPUs. A pod without any counts a little, so that younger work still goes first."""
-    return gpus(pod.shape.requests) or 0.001

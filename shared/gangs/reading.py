@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
 
 from shared.gangs import roles
 from shared.gangs.elastic import MAX_GANG_SIZE, count_annotation
@@ -15,6 +14,7 @@ from shared.model.pod import Pod
 from shared.model.queue import DEFAULT
 from shared.model.record import Record
 from shared.model.state import State
+from shared.model.work import checkpoint_of, stated
 from shared.model.workload import Workload
 
 
@@ -53,7 +53,7 @@ def read_gang(state: State, key: str, pods: Collection[Pod]) -> Gang:
     except ValueError as error:
         gang.problem = str(error)
     _read_run_time(gang, sources, live, owners)
-    _read_checkpoint(gang, [*sources, *gang.bound])
+    _read_protections(gang, [*sources, *gang.bound])
     return gang
 
 
@@ -121,7 +121,7 @@ def _read_owner(gang: Gang, owner: Workload) -> None:
         )
 
 
-def _stated(sources: list[Record], key: str) -> str | None:
+def _annotation(sources: list[Record], key: str) -> str | None:
     for source in sources:
         if key in source.annotations:
             return source.annotations[key]
@@ -133,16 +133,16 @@ def _queue(state: State, namespace: str, group: PodGroup | None, sources: list[R
     if named and named != DEFAULT:
         return named
     # Schemas and operators fill in `default`, so it does not show that the user chose it.
-    if stated := _stated(sources, names.QUEUE_NAME):
-        return stated
+    if annotated := _annotation(sources, names.QUEUE_NAME):
+        return annotated
     home = state.namespaces.get(namespace)
     return (home and home.annotations.get(names.DEFAULT_QUEUE)) or DEFAULT
 
 
 def _topology(sources: list[Record]) -> TopologyRequest | None:
-    mode = _stated(sources, names.TOPOLOGY_MODE)
-    tier = _stated(sources, names.TOPOLOGY_HIGHEST_TIER)
-    tier_name = _stated(sources, names.TOPOLOGY_HIGHEST_TIER_NAME)
+    mode = _annotation(sources, names.TOPOLOGY_MODE)
+    tier = _annotation(sources, names.TOPOLOGY_HIGHEST_TIER)
+    tier_name = _annotation(sources, names.TOPOLOGY_HIGHEST_TIER_NAME)
     if mode is None and tier is None and tier_name is None:
         return None
     mode = "hard" if mode is None else mode.strip().lower()
@@ -159,7 +159,7 @@ def _topology(sources: list[Record]) -> TopologyRequest | None:
 def _read_run_time(
     gang: Gang, sources: list[Record], live: tuple[Pod, ...], owners: list[Workload]
 ) -> None:
-    if (text := _stated(sources, names.RUN_TIME)) is not None:
+    if (text := _annotation(sources, names.RUN_TIME)) is not None:
         try:
             gang.run_time = parse_duration(text)
             return
@@ -171,16 +171,20 @@ def _read_run_time(
     gang.run_time = min(limits, default=None)
 
 
-def _read_checkpoint(gang: Gang, sources: list[Record]) -> None:
-    for text in {source.annotations.get(names.LAST_CHECKPOINT) for source in sources}:
-        if text is None:
-            continue
-        try:
-            moment = datetime.fromisoformat(text.strip())
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-            gang.checkpoint = max(gang.checkpoint, seconds)
-        except (ValueError, OverflowError):
-            gang.warnings += (
-                f"{names.LAST_CHECKPOINT} is ignored: {text[:64]!r} is not a time such as "
-                "2030-01-31T12:00:00Z",
+def _read_protections(gang: Gang, sources: list[Record]) -> None:
+    warnings = set()
+    for source in sources:
+        if (seconds := checkpoint_of(source)) is None:
+            text = source.annotations[names.LAST_CHECKPOINT][:64]
+            warnings.add(
+                f"{names.LAST_CHECKPOINT} is ignored: {text!r} is not a time such as "
+                "2030-01-31T12:00:00Z"
             )
+        elif seconds:
+            gang.checkpoint = max(gang.checkpoint, seconds)
+        try:
+            if cooldown := stated(names.COOLDOWN_TIME, source):
+                parse_duration(cooldown)
+        except ValueError as error:
+            warnings.add(f"{names.COOLDOWN_TIME} is ignored: {error}")
+    gang.warnings += tuple(sorted(warnings))

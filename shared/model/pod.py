@@ -64,6 +64,11 @@ class Pod(Record, frozen=True, kw_only=True):
         return bool(self.node) and not self.finished
 
     @property
+    def is_fixture(self) -> bool:
+        """It belongs to its node, and would come straight back."""
+        return self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
+
+    @property
     def ref(self) -> ObjectRef:
         return ObjectRef(
             api_version="v1", kind="Pod", name=self.name, namespace=self.namespace, uid=self.uid

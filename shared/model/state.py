@@ -51,6 +51,10 @@ class State(Struct, kw_only=True, omit_defaults=True):
         table: dict[str, Any] = getattr(self, kind.value)
         return table
 
+    def groups(self) -> list[PodGroup]:
+        """Of both dialects."""
+        return [*self.volcano_groups.values(), *self.coscheduling_groups.values()]
+
     def owners(self, record: Pod | TypedRecord) -> Iterator[Workload]:
         """The known workloads above a record, nearest first."""
         owner = record.owner

@@ -10,6 +10,7 @@ from shared.gangs.roles import integer
 from shared.model import names
 from shared.model.pod import Pod
 from shared.model.record import Record
+from shared.model.work import is_movable, stated
 
 CRITICAL_PRIORITY = 2_000_000_000
 EVICTION_COST = "scheduling.koordinator.sh/eviction-cost"
@@ -17,11 +18,7 @@ _FORBIDDING_COST = 2_147_483_647
 
 
 def opts_in(survey: Survey, pod: Pod) -> bool:
-    """The pod's own word, as an annotation or a label, goes before its PodGroup's."""
-    word = _word(pod)
-    if word is None and (group := survey.group_of(pod)):
-        word = _word(group)
-    return word == "true"
+    return is_movable(pod, survey.group_of(pod))
 
 
 def marked_pods(survey: Survey) -> Iterator[Pod]:
@@ -35,7 +32,7 @@ def marked_pods(survey: Survey) -> Iterator[Pod]:
 
 
 def _word(record: Record) -> str | None:
-    return record.annotations.get(names.MOVABLE) or record.labels.get(names.MOVABLE)
+    return stated(names.MOVABLE, record)
 
 
 def why_fixed(pod: Pod) -> str:

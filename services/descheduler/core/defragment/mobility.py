@@ -17,8 +17,9 @@ from services.descheduler.core.survey import Survey
 from shared.gangs.gang import Gang
 from shared.messages.room import DefragmentRequest
 from shared.model.budgets import Budgets
+from shared.model.group import PodGroup
 from shared.model.pod import Pod
-from shared.model.work import work_lost
+from shared.model.work import checkpoint_of, work_lost
 
 # Pods that are evicted at once: a single one, or all of a gang.
 Unit = tuple[Pod, ...]
@@ -50,17 +51,21 @@ class Mobility:
     def least_unit(self, pod: Pod) -> tuple[Unit, float]:
         """The fewest pods that move if this one does, if they can, and the work that they lose."""
         if (gang := self._survey.gang_of(pod)) is None:
-            return (pod,), work_lost(pod, None, self._now)
+            return (pod,), self._loss(pod, None)
         if gang.key not in self._as_whole:
             has_surplus = can_spare(gang, {gang.bound[-1].uid}) or can_spare(gang, {pod.uid})
             whole = self._whole(gang) or ()
             self._as_whole[gang.key] = None if has_surplus else (whole, self.work_lost(whole))
-        return self._as_whole[gang.key] or ((pod,), work_lost(pod, gang.group, self._now))
+        return self._as_whole[gang.key] or ((pod,), self._loss(pod, gang.group))
+
+    def _loss(self, pod: Pod, group: PodGroup | None) -> float:
+        checkpoint = max(checkpoint_of(pod) or 0.0, checkpoint_of(group) or 0.0)
+        return work_lost(pod, checkpoint, self._now)
 
     def work_lost(self, pods: Collection[Pod]) -> float:
         for pod in pods:
             if pod.uid not in self._lost:
-                self._lost[pod.uid] = work_lost(pod, self._survey.group_of(pod), self._now)
+                self._lost[pod.uid] = self._loss(pod, self._survey.group_of(pod))
         return sum(self._lost[pod.uid] for pod in pods)
 
     def units(self, pods: Collection[Pod], earlier: Sequence[Unit]) -> list[Unit] | None:

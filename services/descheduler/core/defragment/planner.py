@@ -4,12 +4,12 @@ from services.descheduler.core.defragment.mobility import Mobility
 from services.descheduler.core.defragment.search import Plan, Search
 from services.descheduler.core.history import History
 from services.descheduler.core.policy.reading import read_policy
-from services.descheduler.core.rehearsal import Rehearsal
 from services.descheduler.core.survey import Survey
 from shared.messages.room import DefragmentRequest, Proposal
 from shared.model.kinds import Kind
 from shared.model.record import Record
 from shared.model.state import State
+from shared.placement.rehearsal import Rehearsal
 from shared.settings import Settings
 
 _MOST_MOVES_NAMED = 8

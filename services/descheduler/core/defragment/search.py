@@ -15,7 +15,6 @@ from services.descheduler.core.defragment.mobility import Mobility, Unit
 from services.descheduler.core.defragment.sequence import in_steps
 from services.descheduler.core.defragment.stock import Clearing, Stock
 from services.descheduler.core.defragment.tasks import Breakdown, Enclose, Rehouse, Seat, Task
-from services.descheduler.core.rehearsal import Rehearsal
 from services.descheduler.core.sizes import seats_in, size_of
 from services.descheduler.core.survey import Survey
 from shared.messages.room import DefragmentRequest, ProposedMove
@@ -23,6 +22,7 @@ from shared.model.pod import Pod
 from shared.placement import eligible, enclosures, fit, fits
 from shared.placement.arrays import Mask
 from shared.placement.demand import Demand, Placement
+from shared.placement.rehearsal import Rehearsal
 
 _EFFORT = 300  # steps back, in all
 _EFFORT_TO_IMPROVE = 150  # steps back after a plan is found

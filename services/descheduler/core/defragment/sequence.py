@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from services.descheduler.core.defragment.mobility import Unit
-from services.descheduler.core.rehearsal import Rehearsal
 from shared.messages.room import ProposedMove
 from shared.model.hold import Slot
+from shared.placement.rehearsal import Rehearsal
 
 
 def in_steps(

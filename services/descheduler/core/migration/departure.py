@@ -8,10 +8,10 @@ from services.descheduler.core.migration.pace import Pace
 from services.descheduler.core.migration.steps import Evict, SetStatus, Step, ended, waiting
 from services.descheduler.core.movable import breaks_gang, why_not_replaced
 from services.descheduler.core.policy.reading import Policy
-from services.descheduler.core.rehearsal import Rehearsal
 from services.descheduler.core.survey import Survey
 from shared.messages.plan import Eviction, EvictionOutcome
 from shared.model.pod import Pod
+from shared.placement.rehearsal import Rehearsal
 
 _LONGEST_BACK_OFF = 16.0
 # No pod is evicted for room that is held for less time than this.

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from shared.model.pod import Pod
-from shared.placement import Cluster, violation
+from shared.placement.checking import violation
+from shared.placement.cluster import Cluster
 
 
 class Rehearsal:

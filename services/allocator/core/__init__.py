@@ -1,0 +1,1 @@
+"""The allocator's decisions. Start at `allocator.py`."""

@@ -1,0 +1,212 @@
+"""Muster's pods, sorted into gangs, as they will be once its own plans have taken effect."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from services.allocator.core.queues import Queues
+from shared.gangs.gang import Gang
+from shared.gangs.membership import declares_minimum, find_group, gang_key, group_key
+from shared.gangs.reading import queue_of, read_gang
+from shared.model.group import PodGroup
+from shared.model.pod import Pod
+from shared.model.state import State
+from shared.model.workload import Workload
+
+Keys = dict[str, None]  # a set that keeps its order
+
+
+@dataclass(slots=True)
+class _Members:
+    queue: str
+    pods: dict[str, Pod] = field(default_factory=dict)
+    unbound: int = 0
+
+
+class Gangs:
+    """A gang is read only when it is asked for, since most run untouched for days."""
+
+    def __init__(self, state: State, queues: Queues) -> None:
+        self._state = state
+        self._queues = queues
+        self._members: dict[str, _Members] = {}
+        self._keys: dict[str, str] = {}  # by pod UID
+        self._read: dict[str, Gang] = {}
+        self._owned: dict[str, Keys] = defaultdict(dict)  # UIDs of pods and workloads, by owner
+        # Each reader empties its own list of the gangs that have changed.
+        self.to_line_up: Keys = {}
+        self.to_report: Keys = {}
+        self.to_survey: Keys = {}
+
+    def __iter__(self) -> Iterator[Gang]:
+        return map(self.__getitem__, self.all_keys())
+
+    def all_keys(self) -> Keys:
+        """Also of the PodGroups that have no pods yet."""
+        return dict.fromkeys((*self._members, *map(group_key, self._state.groups())))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._members or find_group(self._state, key) is not None
+
+    def __getitem__(self, key: str) -> Gang:
+        """An unknown key gives a gang without pods."""
+        if gang := self._read.get(key):
+            return gang
+        members = self._members.get(key)
+        gang = read_gang(self._state, key, members.pods.values() if members else ())
+        if members:
+            self._read[key] = gang
+            self._move(members, gang.queue)
+        return gang
+
+    def with_unbound_pods(self) -> list[str]:
+        return [key for key, members in self._members.items() if members.unbound]
+
+    def in_namespace(self, namespace: str) -> list[str]:
+        return [key for key in self._members if key.split("/", 2)[1] == namespace]
+
+    def key_of(self, uid: str) -> str | None:
+        """None for another scheduler's pod."""
+        return self._keys.get(uid)
+
+    def pod(self, uid: str) -> Pod | None:
+        key = self._keys.get(uid)
+        return self._members[key].pods[uid] if key else None
+
+    def pods(self, key: str) -> Collection[Pod]:
+        return self._members[key].pods.values() if key in self._members else ()
+
+    def queue(self, key: str) -> str:
+        return self._members[key].queue
+
+    def may_have_work(self, key: str) -> bool:
+        """False if it has nothing to place, or too few pods, which is known without reading it."""
+        members = self._members.get(key)
+        if not members or not members.unbound:
+            return False
+        group = find_group(self._state, key)
+        return group is None or len(members.pods) >= group.min_member
+
+    def put(self, pod: Pod) -> None:
+        old = self.pod(pod.uid)
+        if old and (old.labels, old.annotations) == (pod.labels, pod.annotations):
+            key = self._keys[pod.uid] if old.owner == pod.owner else gang_key(self._state, pod)
+        else:
+            key = gang_key(self._state, pod)
+        if old and key == self._keys[pod.uid] and old.owner == pod.owner:
+            members = self._members[key]
+            self._count(members, old, -1)
+            self.touch(key, line_up=_standing(old) != _standing(pod))
+        else:
+            if old:
+                self.remove(pod.uid)
+            members = self._join(key, pod)
+        members.pods[pod.uid] = pod
+        self._count(members, pod, 1)
+
+    def remove(self, uid: str) -> None:
+        key = self._keys.pop(uid)
+        members = self._members[key]
+        pod = members.pods.pop(uid)
+        self._count(members, pod, -1)
+        if pod.owner:
+            self._disown(pod.owner.uid, uid)
+        if not members.pods:
+            del self._members[key]
+        self.touch(key)
+
+    def touch(self, key: str, *, line_up: bool = True) -> None:
+        self._read.pop(key, None)
+        self.to_report[key] = self.to_survey[key] = None
+        if line_up:
+            self.to_line_up[key] = None
+
+    def remember(self, gang: Gang) -> None:
+        """Spares a reading, where the caller knows what its change made of the gang."""
+        self._read[gang.key] = gang
+
+    def reread(self, keys: Iterable[str] | None = None) -> None:
+        """After a change to something that gangs take their terms from. None means all."""
+        for key in list(self._members if keys is None else keys):
+            self.touch(key)
+            if members := self._members.get(key):
+                self._move(members, queue_of(self._state, key, next(iter(members.pods.values()))))
+
+    def group_changed(self, old: PodGroup | None, new: PodGroup | None) -> None:
+        if old and new and _without_status(old) == _without_status(new):
+            self._read.pop(group_key(new), None)
+        elif group := new or old:
+            self.reread([group_key(group)])
+
+    def workload_changed(self, old: Workload | None, new: Workload | None) -> bool:
+        """Whether the change bears on any gang."""
+        if old and old.owner:
+            self._disown(old.owner.uid, old.uid)
+        if new and new.owner:
+            self._owned[new.owner.uid][new.uid] = None
+        workload = new or old
+        if not workload or (old and new and _terms(old) == _terms(new)):
+            return False
+        pods = self.owned_by(workload.uid)
+        for pod in pods:
+            if gang_key(self._state, pod) != self._keys[pod.uid]:
+                self.remove(pod.uid)
+                self.put(pod)
+        self.reread(dict.fromkeys(self._keys[pod.uid] for pod in pods))
+        return bool(pods)
+
+    def owned_by(self, owner: str) -> list[Pod]:
+        """The pods below a workload, at any depth."""
+        pods, owners = [], [owner]
+        for uid in owners:
+            for child in self._owned.get(uid, ()):
+                if pod := self.pod(child):
+                    pods.append(pod)
+                elif child not in owners:
+                    owners.append(child)
+        return pods
+
+    def _join(self, key: str, pod: Pod) -> _Members:
+        if (members := self._members.get(key)) is None:
+            members = self._members[key] = _Members(queue_of(self._state, key, pod))
+        self._keys[pod.uid] = key
+        if pod.owner:
+            self._owned[pod.owner.uid][pod.uid] = None
+        self.touch(key, line_up=not pod.node or members.unbound > 0)
+        return members
+
+    def _disown(self, owner: str, uid: str) -> None:
+        self._owned[owner].pop(uid, None)
+        if not self._owned[owner]:
+            del self._owned[owner]
+
+    def _count(self, members: _Members, pod: Pod, times: int) -> None:
+        if pod.takes_room:
+            self._queues.count(members.queue, pod, times)
+        elif not pod.node:
+            members.unbound += times
+
+    def _move(self, members: _Members, queue: str) -> None:
+        if queue != members.queue:
+            for pod in members.pods.values():
+                if pod.takes_room:
+                    self._queues.count(members.queue, pod, -1)
+                    self._queues.count(queue, pod, 1)
+            members.queue = queue
+
+
+def _standing(pod: Pod) -> tuple[object, ...]:
+    """What can alter its gang's place in line."""
+    life = (pod.node, pod.finished, pod.terminating, pod.gates, pod.problem, pod.deadline)
+    return (life, pod.shape, pod.labels, pod.annotations)
+
+
+def _without_status(group: PodGroup) -> PodGroup:
+    return replace(group, phase="", running=0, succeeded=0, failed=0, conditions=())
+
+
+def _terms(workload: Workload) -> Workload:
+    succeeded = workload.succeeded if declares_minimum(workload) else 0
+    return replace(workload, resource_version="", status={}, succeeded=succeeded)

@@ -1,0 +1,117 @@
+"""Finds nodes for a gang's pods in the room that it may use now."""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from services.allocator.core.admission import Admission
+from services.allocator.core.books import Books
+from services.allocator.core.holds import Held, slots_for
+from services.allocator.core.line import Lane
+from services.allocator.core.queues import weight_of
+from services.allocator.core.setbacks import Setbacks
+from shared.gangs.gang import Gang
+from shared.messages.plan import Reason
+from shared.messages.topology import RankReply, RankRequest
+from shared.model.amounts import Amounts, add_into
+from shared.model.hold import Purpose, Slot
+from shared.placement import Cause, Demand, Misfit, Placement, fit, fits, place
+
+T = TypeVar("T")
+Asking = Generator[RankRequest, RankReply | None, T]  # work that may ask the topology service
+
+
+class Seating:
+    def __init__(self, books: Books, admission: Admission, setbacks: Setbacks) -> None:
+        self._books = books
+        self.admission = admission
+        self._setbacks = setbacks
+
+    def demand(self, gang: Gang, now: float) -> Demand:
+        demand = gang.demand(self._books.queues.branch(gang.queue).spec.node_groups)
+        avoided = self._setbacks.avoided(gang, now)
+        return replace(demand, never_nodes=avoided) if avoided else demand
+
+    def holds_of(self, gang: Gang) -> list[Held]:
+        """The promised room that its pods may take."""
+        books = self._books
+        if not books.holds:
+            return []
+        # A destination is for the moved pod's replacement, and not for a sibling meanwhile.
+        return [
+            held
+            for held in books.holds.claimed_by(gang.key, gang.pending[0])
+            if held.hold.purpose is not Purpose.MOVE
+            or not any(map(self._is_staying, held.hold.victims))
+        ]
+
+    def find(
+        self, gang: Gang, demand: Demand, holds: list[Held], *, reserved: bool, likely: bool
+    ) -> Asking[Placement | None]:
+        """`reserved` lets it use the reservation. Unless a fit is `likely`, it checks first."""
+        cluster = self._books.cluster
+        need = weight_of(demand.pods[: demand.count])
+        refused_on = self._setbacks.refused_on(gang.key)
+        with self._books.lifted(holds, reservation=reserved):
+            if self.admission.refusal(gang, need):
+                return None
+            found = None
+            if refused_on:
+                found = fit(cluster, replace(demand, never_nodes=demand.never_nodes | refused_on))
+            if holds and not isinstance(found, Placement):
+                found = self._in_own_slots(demand, holds, reserved)
+            if not isinstance(found, Placement) and (likely or fits(cluster, demand)):
+                found = yield from place(cluster, demand)
+            if not isinstance(found, Placement):
+                return None
+            # Roles and subgroups can make the placed pods others than the first.
+            placed = weight_of([pod for pod in demand.pods if pod.uid in found.nodes])
+            return None if placed != need and self.admission.refusal(gang, placed) else found
+
+    def why_never(self, gang: Gang, demand: Demand, lane: Lane) -> Reason | None:
+        """Why the gang would not start even if everything else ended."""
+        if refusal := self.admission.refusal(gang, lane.need, alone=True):
+            return refusal
+        if lane.sociable:
+            return None  # It may need the very pods that an empty cluster lacks.
+        cluster = self._books.cluster
+        with cluster.emptied():
+            found = None if fits(cluster, demand) else fit(cluster, demand)
+        if not isinstance(found, Misfit) or found.cause is Cause.SEARCH_BOUND:
+            return None
+        if not found.wants_room:
+            return Reason(code=found.cause, message=found.message)
+        message = f"even on an empty cluster: {found.message}"
+        return Reason(code=found.cause, message=message, more_nodes_help=True)
+
+    def _in_own_slots(self, demand: Demand, holds: list[Held], reserved: bool) -> Placement | None:
+        """Promises on a node add up to what will be free, so one that is due waits for no other."""
+        books = self._books
+        own = _by_node(slot for held in holds for slot in held.left)
+        others = [slot for held in books.holds if held not in holds for slot in held.left]
+        if books.reservation and not reserved:
+            others += books.reservation.slots
+        with books.cluster.lifted([slot for slot in others if slot.node in own]):
+            found = fit(books.cluster, replace(demand, only_nodes=frozenset(own)))
+        if not isinstance(found, Placement):
+            return None
+        taken = _by_node(slots_for(demand.pods, found.nodes))
+        stays_within = all(
+            amount <= own[node].get(resource, 0)
+            for node, amounts in taken.items()
+            for resource, amount in amounts.items()
+        )
+        return found if stays_within else None
+
+    def _is_staying(self, uid: str) -> bool:
+        pod = self._books.gangs.pod(uid)
+        return pod is not None and pod.takes_room and not pod.terminating
+
+
+def _by_node(slots: Iterable[Slot]) -> dict[str, Amounts]:
+    totals: dict[str, Amounts] = defaultdict(dict)
+    for slot in slots:
+        add_into(totals[slot.node], slot.requests, slot.count)
+    return totals

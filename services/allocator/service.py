@@ -1,0 +1,50 @@
+"""The allocator: the one owner of free room."""
+
+import time
+
+from services.allocator.core.allocator import Allocator
+from services.allocator.desk import Desk
+from services.allocator.passes import Passes
+from services.allocator.reporting import keep_reporting
+from shared.messages.room import (
+    DESTINATION,
+    RELEASE,
+    SPARE,
+    Accepted,
+    DestinationRequest,
+    Grant,
+    Release,
+    SpareRequest,
+)
+from shared.runtime import Context, Service
+
+CATCH_UP_SECONDS = 1.0
+
+
+async def serve(ctx: Context) -> None:
+    desk = Desk(ctx)
+    passes = Passes(desk)
+
+    async def spare(request: SpareRequest) -> Grant:
+        await ctx.view.reach(request.position, CATCH_UP_SECONDS)
+        async with passes.after_one() as core:
+            return core.grants.spare(request, time.time())
+
+    async def destinations(request: DestinationRequest) -> Grant:
+        await ctx.view.reach(request.position, CATCH_UP_SECONDS)
+        async with passes.after_one() as core:
+            return core.grants.destinations(request, time.time())
+
+    async def release(request: Release) -> Accepted:
+        async with desk.turn() as core:
+            core.grants.release(request)
+        return Accepted()
+
+    await ctx.bus.answer(SPARE, spare)
+    await ctx.bus.answer(DESTINATION, destinations)
+    await ctx.bus.answer(RELEASE, release)
+    ctx.spawn(keep_reporting(desk, passes.has_news))
+    await passes.run()
+
+
+SERVICE = Service(name="allocator", kinds=Allocator.KINDS, leads=True, serve=serve, writes=False)
