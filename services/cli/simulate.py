@@ -1,0 +1,115 @@
+"""`muster simulate`: replays a trace or a snapshot through the services' own cores."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from shared.model.durations import parse_duration
+
+POLICIES = ("first-come", "greedy", "backfill")
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_TRACE_ONLY = ("nodes", "declared_factor", "declared_noise", "elastic", "movable", "seed")
+
+
+class _Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return number
+
+
+@click.command("simulate")
+@click.option("--trace", type=_FILE, help="A CSV of job_id, submission_time, duration, num_gpu.")
+@click.option("--snapshot", type=_FILE, help="A file from `muster snapshot`.")
+@click.option("--nodes", type=click.IntRange(1, 100_000), help="A trace's nodes, of 8 GPUs each.")
+@click.option(
+    "--declared-factor",
+    type=_Number(0, 1000, min_open=True),
+    help="Jobs declare this many times their true run time. Without it they declare none.",
+)
+@click.option(
+    "--declared-noise",
+    type=_Number(0, 3),
+    default=0.0,
+    help="Scatters declarations by a log-normal factor of this sigma.",
+)
+@click.option(
+    "--policy",
+    "policies",
+    type=click.Choice(POLICIES),
+    multiple=True,
+    help="Repeat it to compare policies.  [default: that of the settings]",
+)
+@click.option("--compare", is_flag=True, help="Run every policy.")
+@click.option(
+    "--elastic",
+    type=_Number(0, 1),
+    default=0.0,
+    metavar="SHARE",
+    help="Also run with this share of the jobs elastic, from half to twice their pods.",
+)
+@click.option(
+    "--movable", is_flag=True, help="Also run with single-node jobs movable, to defragment."
+)
+@click.option(
+    "--restart-cost",
+    type=parse_duration,
+    default="60s",
+    show_default=True,
+    metavar="DURATION",
+    help="The time that a job loses when it is resized, moved or evicted.",
+)
+@click.option(
+    "--efficiency",
+    type=_Number(0.5, 1),
+    default=0.9,
+    show_default=True,
+    help="Doubling an elastic job multiplies its speed by twice this.",
+)
+@click.option(
+    "--run-time",
+    type=parse_duration,
+    metavar="DURATION",
+    help="How long a snapshot's gangs run if they declare no time.  [default: for ever]",
+)
+@click.option("--seed", default=0, help="Chooses the noise and the elastic jobs.")
+@click.option("--config", type=_FILE, help="A settings file, in place of a snapshot's own.")
+@click.option("--starts", type=_FILE, help="Write the last run's job_id,start_time,nodes here.")
+@click.option("--draw", type=_FILE, help="Draw the runs in this PNG, SVG or PDF file.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.pass_context
+def command(ctx: click.Context, /, compare: bool, **options: Any) -> None:
+    """Replay a job trace or a snapshot on a virtual clock, and report the waits."""
+    _check(ctx, options)
+    if compare:
+        options["policies"] = POLICIES
+    # NumPy and the cores take a while to import, which `muster --help` need not wait for.
+    from services.cli.simulation.study import Study, carry_out
+
+    carry_out(Study(**options))
+
+
+def _check(ctx: click.Context, options: dict[str, Any]) -> None:
+    if bool(options["trace"]) == bool(options["snapshot"]):
+        raise click.UsageError("give either --trace or --snapshot")
+    source, others = ("trace", ("run_time",)) if options["trace"] else ("snapshot", _TRACE_ONLY)
+    for name in others:
+        if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with --{source}")
+    if options["trace"] and not options["nodes"]:
+        raise click.UsageError("--trace needs --nodes")
+    if options["declared_noise"] and not options["declared_factor"]:
+        raise click.UsageError("--declared-noise needs --declared-factor")
+    if options["draw"] and options["draw"].suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError("--draw needs a name that ends in .png, .svg or .pdf")
+    inputs = [options[name].resolve() for name in (source, "config") if options[name]]
+    for name in ("starts", "draw"):
+        if (path := options[name]) and path.resolve() in inputs:
+            raise click.UsageError(f"--{name} would overwrite the input {path}")
+        if path and not path.parent.is_dir():
+            raise click.UsageError(f"--{name}: the folder {path.parent} does not exist")

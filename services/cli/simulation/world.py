@@ -1,0 +1,230 @@
+"""The cluster around the cores: its API server, controllers and kubelets, on a virtual clock."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from services.cli.simulation.scenario import Scenario
+from services.cli.simulation.training import Costs, Training
+from shared.gangs import roles
+from shared.model import names
+from shared.model.amounts import gpus
+from shared.model.group import VOLCANO, PodGroup
+from shared.model.kinds import Kind
+from shared.model.pod import Pod
+from shared.model.record import ObjectRef, Record
+from shared.model.workload import Workload
+
+Listener = Callable[[Kind, Record | None, Record | None], object]
+R = TypeVar("R", bound=Record)
+
+_STAMPS = (names.PLAN, names.PLAN_NEXT, names.CLAIMED_HOLD, names.HOLD, names.COMPLETION_INDEX)
+_INDEX_LABELS = (names.COMPLETION_INDEX, "apps.kubernetes.io/pod-index")
+
+
+class World:
+    def __init__(self, scenario: Scenario, costs: Costs) -> None:
+        self.state = scenario.state
+        self.now = scenario.began
+        self.listeners: list[Listener] = []
+        self.changes = 0
+        self.ended = 0
+        self.counts: Counter[str] = Counter()
+        self.gpus_in_use = sum(map(_gpus_taken, self.state.pods.values()))
+        self._costs = costs
+        self._timers: list[tuple[float, int, Callable[[], None], Training | None]] = []
+        self._serials = itertools.count()
+        self._trainings: dict[str, Training] = {}  # by the UIDs of their pods and workloads
+        self._unpaced: dict[Training, None] = {}
+        for pod in self.state.pods.values():
+            if pod.terminating:
+                self._at(pod.deleted_at, partial(self._drop, Kind.PODS, pod.key))
+        for training in scenario.present:
+            self._adopt(training)
+        for training in scenario.arriving:
+            self._at(training.submitted, partial(self._submit, training))
+        self.pace()
+
+    @property
+    def next_event(self) -> float:
+        while self._timers:
+            moment, _, _, ending = self._timers[0]
+            if ending is None or ending.finish == moment:
+                return moment
+            heapq.heappop(self._timers)
+        return math.inf
+
+    def advance(self, moment: float) -> None:
+        self.now = max(self.now, moment)
+        while self.next_event <= self.now:
+            heapq.heappop(self._timers)[2]()
+
+    def pace(self) -> None:
+        """Call once the cores are at rest, so that a job runs at the size that it is left with."""
+        for training in self._unpaced:
+            if training.ended is None:
+                training.pace(self.now, self._costs)
+                if training.finish < math.inf:
+                    self._at(training.finish, partial(self._finish, training), training)
+        self._unpaced.clear()
+
+    def bind(self, ref: ObjectRef, node: str, stamps: Mapping[str, str]) -> None:
+        pod = self.state.pods[f"{ref.namespace}/{ref.name}"]
+        pod = replace(
+            pod,
+            node=node,
+            phase="Running",
+            ready=True,
+            bound_at=self.now,
+            ready_at=self.now,
+            gates=(),
+            annotations={**pod.annotations, **stamps},
+        )
+        self._put(Kind.PODS, pod)
+        if training := self._trainings.get(pod.uid):
+            training.pods[pod.uid] = pod
+            self._unpaced[training] = None
+
+    def evict(self, ref: ObjectRef, counted_as: str) -> None:
+        pod = self.state.pods.get(f"{ref.namespace}/{ref.name}")
+        if pod is None or pod.uid != ref.uid or pod.terminating:
+            return
+        self.counts[counted_as] += 1
+        training = self._delete(pod)
+        if training and training.recreates:
+            self._create_like(training, pod, roles.index(pod))
+
+    def annotate(self, ref: ObjectRef, annotations: Mapping[str, str | None]) -> None:
+        kind = Kind.PODS if ref.kind == "Pod" else _kind_of(ref.kind, ref.api_version)
+        key = ref.uid if kind is Kind.WORKLOADS else f"{ref.namespace}/{ref.name}"
+        if record := self.state.table(kind).get(key):
+            self._put(kind, _annotated(record, annotations))
+
+    def resize(self, ref: ObjectRef, size: int, annotations: Mapping[str, str | None]) -> None:
+        workload = self.state.workloads[ref.uid]
+        self._put(Kind.WORKLOADS, replace(_annotated(workload, annotations), replicas=size))
+        if (training := self._trainings.get(ref.uid)) is None:
+            return
+        self.counts["resizes"] += 1
+        training.disturbed = training.started is not None or training in self._unpaced
+        pods = sorted(self._pods_of(training, workload), key=partial(_seniority, workload))
+        for pod in pods[size:]:
+            self._delete(pod)
+        for rank in range(len(pods), size if pods else 0):
+            self._create_like(training, pods[0], rank)
+
+    def _at(
+        self, moment: float, action: Callable[[], None], ending: Training | None = None
+    ) -> None:
+        heapq.heappush(self._timers, (moment, next(self._serials), action, ending))
+
+    def _adopt(self, training: Training) -> None:
+        self._trainings.update(dict.fromkeys(training.pods, training))
+        if training.workload:
+            self._trainings[training.workload.uid] = training
+        if any(pod.node for pod in training.pods.values()):
+            self._unpaced[training] = None
+
+    def _submit(self, training: Training) -> None:
+        self._adopt(training)
+        if training.workload:
+            self._put(Kind.WORKLOADS, training.workload)
+        if training.group:
+            self._put(Kind.VOLCANO_GROUPS, training.group)
+        for pod in training.pods.values():
+            self._put(Kind.PODS, pod)
+
+    def _finish(self, training: Training) -> None:
+        training.pace(self.now, self._costs)
+        training.ended, training.finish = self.now, math.inf
+        self.ended += 1
+        for pod in training.pods.values():
+            del self._trainings[pod.uid]
+            self._drop(Kind.PODS, pod.key)
+        training.pods.clear()
+        owner: PodGroup | Workload | None
+        for owner in (training.group, training.workload):
+            if owner:
+                self._drop(_kind_of(owner.kind, owner.api_version), owner.key)
+
+    def _pods_of(self, training: Training, workload: Workload) -> list[Pod]:
+        return [
+            pod
+            for pod in training.pods.values()
+            if any(owner.uid == workload.uid for owner in self.state.owners(pod))
+        ]
+
+    def _delete(self, pod: Pod) -> Training | None:
+        pod = self.state.pods[pod.key]
+        if pod.node and pod.grace:
+            self._put(Kind.PODS, replace(pod, terminating=True, deleted_at=self.now + pod.grace))
+            self._at(self.now + pod.grace, partial(self._drop, Kind.PODS, pod.key))
+        else:
+            self._drop(Kind.PODS, pod.key)
+        if training := self._trainings.pop(pod.uid, None):
+            del training.pods[pod.uid]
+            training.disturbed |= bool(pod.node)
+            self._unpaced[training] = None
+        return training
+
+    def _create_like(self, training: Training, model: Pod, rank: int) -> None:
+        name = f"{model.name.partition('.')[0]}.{next(self._serials)}"
+        annotations = {key: text for key, text in model.annotations.items() if key not in _STAMPS}
+        pod = replace(
+            model,
+            name=name,
+            uid=f"{model.namespace}/{name}",
+            created=self.now,
+            labels={key: text for key, text in model.labels.items() if key not in _INDEX_LABELS},
+            annotations={**annotations, names.COMPLETION_INDEX: str(rank)},
+            node="",
+            phase="Pending",
+            ready=False,
+            bound_at=0.0,
+            ready_at=0.0,
+        )
+        training.pods[pod.uid] = pod
+        self._trainings[pod.uid] = training
+        self._put(Kind.PODS, pod)
+
+    def _put(self, kind: Kind, record: Record) -> None:
+        table, key = self.state.table(kind), record.key
+        old, table[key] = table.get(key), record
+        self._announce(kind, old, record)
+
+    def _drop(self, kind: Kind, key: str) -> None:
+        if old := self.state.table(kind).pop(key, None):
+            self._announce(kind, old, None)
+
+    def _announce(self, kind: Kind, old: Any, new: Any) -> None:
+        self.changes += 1
+        if kind is Kind.PODS:
+            self.gpus_in_use += _gpus_taken(new) - _gpus_taken(old)
+        for listener in self.listeners:
+            listener(kind, old, new)
+
+
+def _gpus_taken(pod: Pod | None) -> int:
+    return gpus(pod.shape.requests) if pod and pod.takes_room else 0
+
+
+def _kind_of(kind: str, api_version: str) -> Kind:
+    if kind != "PodGroup":
+        return Kind.WORKLOADS
+    return Kind.VOLCANO_GROUPS if api_version == VOLCANO else Kind.COSCHEDULING_GROUPS
+
+
+def _annotated(record: R, changes: Mapping[str, str | None]) -> R:
+    merged = {**record.annotations, **changes}
+    return replace(record, annotations={key: text for key, text in merged.items() if text})
+
+
+def _seniority(workload: Workload, pod: Pod) -> tuple[float, ...]:
+    """A controller removes the pods that sort last."""
+    return (roles.index(pod),) if workload.ordinal else (not pod.node, pod.bound_at)
