@@ -3,9 +3,11 @@
 import time
 
 from services.allocator.core.allocator import Allocator
+from services.allocator.core.growth.granting import grant_growth
 from services.allocator.desk import Desk
 from services.allocator.passes import Passes
 from services.allocator.reporting import keep_reporting
+from shared.messages.growth import GROW, GrowthAnswer, GrowthRequest
 from shared.messages.room import (
     DESTINATION,
     RELEASE,
@@ -35,6 +37,11 @@ async def serve(ctx: Context) -> None:
         async with passes.after_one() as core:
             return core.grants.destinations(request, time.time())
 
+    async def grow(request: GrowthRequest) -> GrowthAnswer:
+        await ctx.view.reach(request.position, CATCH_UP_SECONDS)
+        async with passes.after_one() as core:
+            return grant_growth(core.books, core.line, request, time.time())
+
     async def release(request: Release) -> Accepted:
         async with desk.turn() as core:
             core.grants.release(request)
@@ -42,6 +49,7 @@ async def serve(ctx: Context) -> None:
 
     await ctx.bus.answer(SPARE, spare)
     await ctx.bus.answer(DESTINATION, destinations)
+    await ctx.bus.answer(GROW, grow)
     await ctx.bus.answer(RELEASE, release)
     ctx.spawn(keep_reporting(desk, passes.has_news))
     await passes.run()

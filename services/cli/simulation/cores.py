@@ -5,6 +5,7 @@ from functools import cached_property
 
 from services.allocator.core.actions import Action, AskForMoves, Bind, Clear, Mark
 from services.allocator.core.allocator import Allocator
+from services.allocator.core.growth.granting import grant_growth
 from services.allocator.core.offline import decide
 from services.autoscaler.core.autoscaler import Autoscaler
 from services.autoscaler.core.changes import Change
@@ -98,7 +99,11 @@ class Cores:
         return world.changes != before
 
     def _scale(self) -> bool:
-        changes = self.autoscaler.upkeep(self._world.now)
+        autoscaler, now = self.autoscaler, self._world.now
+        changes = autoscaler.upkeep(now)
+        if not changes and (request := autoscaler.request(now)):
+            answer = grant_growth(self.allocator.books, self.allocator.line, request, now)
+            changes = autoscaler.take(request, answer, now)
         self._write(changes)
         return bool(changes)
 

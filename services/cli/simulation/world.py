@@ -48,7 +48,7 @@ class World:
         for training in scenario.present:
             self._adopt(training)
         for training in scenario.arriving:
-            self._at(training.submitted, partial(self._submit, training))
+            self._at(training.submitted, partial(self.submit, training))
         self.pace()
 
     @property
@@ -71,7 +71,7 @@ class World:
             if training.ended is None:
                 training.pace(self.now, self._costs)
                 if training.finish < math.inf:
-                    self._at(training.finish, partial(self._finish, training), training)
+                    self._at(training.finish, partial(self.finish, training), training)
         self._unpaced.clear()
 
     def bind(self, ref: ObjectRef, node: str, stamps: Mapping[str, str]) -> None:
@@ -86,7 +86,7 @@ class World:
             gates=(),
             annotations={**pod.annotations, **stamps},
         )
-        self._put(Kind.PODS, pod)
+        self.put(Kind.PODS, pod)
         if training := self._trainings.get(pod.uid):
             training.pods[pod.uid] = pod
             self._unpaced[training] = None
@@ -104,11 +104,11 @@ class World:
         kind = Kind.PODS if ref.kind == "Pod" else _kind_of(ref.kind, ref.api_version)
         key = ref.uid if kind is Kind.WORKLOADS else f"{ref.namespace}/{ref.name}"
         if record := self.state.table(kind).get(key):
-            self._put(kind, _annotated(record, annotations))
+            self.put(kind, _annotated(record, annotations))
 
     def resize(self, ref: ObjectRef, size: int, annotations: Mapping[str, str | None]) -> None:
         workload = self.state.workloads[ref.uid]
-        self._put(Kind.WORKLOADS, replace(_annotated(workload, annotations), replicas=size))
+        self.put(Kind.WORKLOADS, replace(_annotated(workload, annotations), replicas=size))
         if (training := self._trainings.get(ref.uid)) is None:
             return
         self.counts["resizes"] += 1
@@ -131,16 +131,16 @@ class World:
         if any(pod.node for pod in training.pods.values()):
             self._unpaced[training] = None
 
-    def _submit(self, training: Training) -> None:
+    def submit(self, training: Training) -> None:
         self._adopt(training)
         if training.workload:
-            self._put(Kind.WORKLOADS, training.workload)
+            self.put(Kind.WORKLOADS, training.workload)
         if training.group:
-            self._put(Kind.VOLCANO_GROUPS, training.group)
+            self.put(Kind.VOLCANO_GROUPS, training.group)
         for pod in training.pods.values():
-            self._put(Kind.PODS, pod)
+            self.put(Kind.PODS, pod)
 
-    def _finish(self, training: Training) -> None:
+    def finish(self, training: Training) -> None:
         training.pace(self.now, self._costs)
         training.ended, training.finish = self.now, math.inf
         self.ended += 1
@@ -163,7 +163,7 @@ class World:
     def _delete(self, pod: Pod) -> Training | None:
         pod = self.state.pods[pod.key]
         if pod.node and pod.grace:
-            self._put(Kind.PODS, replace(pod, terminating=True, deleted_at=self.now + pod.grace))
+            self.put(Kind.PODS, replace(pod, terminating=True, deleted_at=self.now + pod.grace))
             self._at(self.now + pod.grace, partial(self._drop, Kind.PODS, pod.key))
         else:
             self._drop(Kind.PODS, pod.key)
@@ -191,9 +191,9 @@ class World:
         )
         training.pods[pod.uid] = pod
         self._trainings[pod.uid] = training
-        self._put(Kind.PODS, pod)
+        self.put(Kind.PODS, pod)
 
-    def _put(self, kind: Kind, record: Record) -> None:
+    def put(self, kind: Kind, record: Record) -> None:
         table, key = self.state.table(kind), record.key
         old, table[key] = table.get(key), record
         self._announce(kind, old, record)

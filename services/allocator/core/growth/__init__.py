@@ -1,0 +1,1 @@
+"""The sizes that elastic jobs should have, and the room that is held for their growth."""
