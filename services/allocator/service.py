@@ -6,6 +6,7 @@ from services.allocator.core.allocator import Allocator
 from services.allocator.core.growth.granting import grant_growth
 from services.allocator.desk import Desk
 from services.allocator.passes import Passes
+from services.allocator.questions import Questions
 from services.allocator.reporting import keep_reporting
 from shared.messages.growth import GROW, GrowthAnswer, GrowthRequest
 from shared.messages.room import (
@@ -51,6 +52,7 @@ async def serve(ctx: Context) -> None:
     await ctx.bus.answer(DESTINATION, destinations)
     await ctx.bus.answer(GROW, grow)
     await ctx.bus.answer(RELEASE, release)
+    await Questions(desk).take()
     ctx.spawn(keep_reporting(desk, passes.has_news))
     await passes.run()
 

@@ -102,7 +102,8 @@ class Api:
         if key not in self._asking:
             self._asking[key] = asyncio.create_task(self._ask_allocator(call, request))
             self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
-        return await asyncio.shield(self._asking[key])
+        asking: asyncio.Task[tuple[Reply, bool]] = self._asking[key]
+        return await asyncio.shield(asking)
 
     async def _ask_allocator(
         self, call: Call[Request, Reply], request: Request

@@ -4,9 +4,9 @@ Times are Unix seconds, and amounts are in the units of `shared.model.amounts`.
 """
 
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from shared.messages.subject import Call
 from shared.model.amounts import Amounts
@@ -120,7 +120,8 @@ class ExperimentSummary(Shown, frozen=True, kw_only=True):
 
 class StatusRequest(Value, frozen=True, kw_only=True):
     namespace: str = ""  # limits the gangs and the elastic jobs
-    limit: int | None = None  # the most to list of the waiting gangs, and of the running ones
+    # The most to list of the waiting gangs, and of the running ones.
+    limit: Annotated[int, Meta(ge=0)] | None = None
     nodes: bool = False
 
 
@@ -182,7 +183,7 @@ class Outcome(StrEnum):
 class Displaced(Shown, frozen=True, kw_only=True):
     gang: str
     queue: str
-    how: str  # evicted, shrunk or moved
+    how: str  # evicted or shrunk
     pods: int
     gpus: int
 

@@ -8,10 +8,10 @@ from shared.messages.topology import RankRequest
 from shared.placement import rank
 
 
-def decide(allocator: Allocator, now: float) -> list[Action]:
-    """Domains are ranked by the topology service's own function."""
+def decide(allocator: Allocator, now: float, active: float | None = None) -> list[Action]:
+    """Domains are ranked by the topology service's own function. `active` is `now` unless given."""
     actions = []
-    deciding, reply = allocator.decide(now, active=now), None
+    deciding, reply = allocator.decide(now, now if active is None else active), None
     with suppress(StopIteration):
         while True:
             step, reply = deciding.send(reply), None

@@ -1,0 +1,100 @@
+"""The cluster's GPUs: in all, by network domain, and node by node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from services.allocator.core.books import Books
+from shared.gangs.gang import Gang
+from shared.gangs.membership import gang_key
+from shared.messages.insight import DomainSummary, NodeUse, Room
+from shared.model.amounts import add_into, gpus
+from shared.model.hold import Slot
+from shared.placement.arrays import Counts
+
+_MOST_ON_A_NODE = 1 << 32  # so that no sum overflows
+
+
+def promises(books: Books) -> Iterator[tuple[str, Slot]]:
+    """Held and reserved room, each with the key of the gang or the workload that it is for."""
+    for held in books.holds:
+        claimant = held.hold.claimant
+        owner = books.state.workloads.get(claimant.owner)
+        kind, name = (owner.kind.lower(), owner.name) if owner else (held.hold.purpose, "room")
+        key = claimant.gang or f"{kind}/{claimant.namespace}/{name}"
+        yield from ((key, slot) for slot in held.left)
+    if reservation := books.reservation:
+        yield from ((reservation.gang, slot) for slot in reservation.slots)
+
+
+class Floor:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        cluster, table = books.cluster, books.cluster.table
+
+        def count(amounts: Counts) -> Counts:
+            return table.gpus_in(amounts).clip(0, _MOST_ON_A_NODE)
+
+        self._usable = table.in_service()
+        self._gpus, unpromised = count(table.allocatable), count(cluster.free)
+        with books.lifted(list(books.holds), reservation=True):
+            idle = count(cluster.free)
+        self._used, free = self._gpus - idle, unpromised * self._usable
+        by_node = {
+            "nodes": table.in_scope,
+            "free_nodes": (free > 0) & (free == self._gpus),
+            "gpus": self._gpus,
+            "used_gpus": self._used,
+            "free_gpus": free,
+            "reserved_gpus": idle - unpromised,
+        }
+        tree = cluster.tree
+        self._by_domain: dict[str, list[int]] = {
+            field: tree.by_domain(tree.by_rack(counts)).tolist()
+            for field, counts in by_node.items()
+        }
+
+    def room(self) -> Room:
+        return Room(**self._sums(0))
+
+    def domains(self) -> tuple[DomainSummary, ...]:
+        return tuple(
+            DomainSummary(name=each.name, tier=each.tier, parent=each.parent, **self._sums(number))
+            for number, each in enumerate(self._books.cluster.tree.domains)
+            if number and self._by_domain["nodes"][number]
+        )
+
+    def nodes(self, gangs: Iterable[Gang]) -> tuple[NodeUse, ...]:
+        """`gangs` spare a look at every pod, on the nodes where they account for all GPUs."""
+        cluster = self._books.cluster
+        taken: dict[str, dict[str, int]] = defaultdict(dict)
+        reserved: dict[str, dict[str, int]] = defaultdict(dict)
+        for gang in gangs:
+            for pod in gang.bound:
+                if count := gpus(pod.shape.requests):
+                    shares = taken[pod.node]
+                    shares[gang.key] = shares.get(gang.key, 0) + count
+        for key, slot in promises(self._books):
+            add_into(reserved[slot.node], {key: gpus(slot.requests)}, slot.count)
+        homes, offered = cluster.tree.home.tolist(), self._gpus.tolist()
+        used, usable = self._used.tolist(), self._usable.tolist()
+        return tuple(
+            NodeUse(
+                name=name,
+                domain=cluster.tree.names[homes[row]],
+                gpus=offered[row],
+                usable=usable[row],
+                taken=taken[name] if sum(taken[name].values()) == used[row] else self._taken(name),
+                reserved=reserved.get(name, {}),
+            )
+            for name, row in cluster.row.items()
+        )
+
+    def _taken(self, node: str) -> dict[str, int]:
+        taken: dict[str, int] = {}
+        for pod in self._books.cluster.pods_on(node):
+            if count := gpus(pod.shape.requests):
+                add_into(taken, {gang_key(self._books.state, pod): count})
+        return taken
+
+    def _sums(self, domain: int) -> dict[str, int]:
+        return {field: sums[domain] for field, sums in self._by_domain.items()}

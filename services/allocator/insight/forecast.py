@@ -1,0 +1,126 @@
+"""Estimates starts by running the allocator itself ahead, on a virtual clock.
+
+Each gang ends when it said that it would. Nothing new arrives, and no evicted gang comes back.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from heapq import heapify, heappop, heappush
+
+from services.allocator.core import offline
+from services.allocator.core.actions import Action, AskForMoves, Bind
+from services.allocator.core.allocator import Allocator
+from services.allocator.core.line import Stage
+from shared.gangs.gang import Gang
+from shared.messages.insight import Estimate
+from shared.messages.plan import BindOutcome, Verdict
+from shared.messages.room import Proposal
+from shared.model import names
+from shared.model.durations import format_duration
+from shared.model.kinds import Kind
+
+Patience = Callable[[], bool]  # whether there is time for more work
+
+# Among many gangs, this part of them ends between one pass and the next.
+BATCH_SHARE = 0.04
+# The core's own timers are followed where they are this short. They only delay a decision.
+SHORT_TIMER_SECONDS = 10.0
+
+_DECLARED = "by declared run times"
+_UNKNOWN = f"run times are unknown: work in its way has no {names.RUN_TIME}, or has overrun it"
+_NEVER = -math.inf  # on the active clock, so that no gang's release falls due
+
+
+class Forecast:
+    """It uses up the core that it is given."""
+
+    def __init__(self, core: Allocator, now: float) -> None:
+        self._core, self._books = core, core.books
+        self._began = self._now = now
+        self._estimates: dict[str, Estimate] = {}
+        self._ends: list[tuple[float, str]] = []  # of gangs, as a heap
+        self._exits: dict[str, float] = {}  # of terminating pods, by their keys
+        self._note = ""
+
+    def settle(self) -> list[Action]:
+        """Passes, with every bind carried out, until nothing more is decided at this moment."""
+        core, now, actions = self._core, self._now, []
+        asked = True
+        while asked:
+            asked = False
+            for action in offline.decide(core, now, active=_NEVER):
+                actions.append(action)
+                if isinstance(action, Bind):
+                    core.bound(BindOutcome(id=action.plan.id, verdict=Verdict.BOUND), now)
+                    self._started(action.plan.gang)
+                elif isinstance(action, AskForMoves):
+                    core.remedies.moves.answered(action.gang, Proposal(), now)
+                    asked = True
+        for pod in self._books.leaving(now):
+            self._exits.setdefault(pod.key, pod.deleted_at or now + pod.grace)
+        return actions
+
+    def estimates(self, keys: Iterable[str], patience: Patience) -> dict[str, Estimate]:
+        """For gangs that wait. It can be asked once."""
+        keys, line = list(keys), self._core.line
+        fallbacks = {key: self._without_looking_ahead(key) for key in keys}
+        if not (awaited := {k for k in keys if (lane := line.lane_of(k)) and not lane.hopeless}):
+            return {key: self._estimates.get(key) or fallbacks[key] for key in keys}
+        self.settle()
+        ends = ((_end(gang), gang.key) for gang in self._books.gangs if gang.run_time is not None)
+        self._ends = [(time, key) for time, key in ends if time > self._now]
+        heapify(self._ends)
+        while awaited - self._estimates.keys() and (time := self._next_event()) < math.inf:
+            if not patience():
+                ahead = format_duration(self._now - self._began)
+                far = Estimate(note=f"too far ahead to work out; not within {ahead}")
+                fallbacks |= {key: far for key in awaited if fallbacks[key].start is None}
+                break
+            self._advance(time)
+            self.settle()
+        return {key: self._estimates.get(key) or fallbacks[key] for key in keys}
+
+    def _without_looking_ahead(self, key: str) -> Estimate:
+        lane, reservation = self._core.line.lane_of(key), self._books.reservation
+        if lane is None or lane.hopeless:
+            return Estimate(note="more free room alone would not start it")
+        if lane.stage is Stage.HELD:
+            return Estimate(note="once its room has been cleared")
+        if reservation and reservation.gang == key and (reservation.start or 0) > self._now:
+            return Estimate(start=reservation.start, note=_DECLARED)
+        return Estimate(note=_UNKNOWN)
+
+    def _started(self, key: str) -> None:
+        if key not in self._estimates:
+            self._estimates[key] = Estimate(start=self._now, note=self._note)
+            if (end := _end(self._books.gangs[key])) >= self._now:
+                heappush(self._ends, (end, key))
+
+    def _next_event(self) -> float:
+        timer = self._core.next_wake(self._now, _NEVER) or math.inf
+        return min(
+            timer if timer <= self._now + SHORT_TIMER_SECONDS else math.inf,
+            self._ends[0][0] if self._ends else math.inf,
+            *self._exits.values(),
+        )
+
+    def _advance(self, time: float) -> None:
+        self._now = max(self._now, time)
+        self._note = self._note or "once the pods that are ending have gone"
+        due = bool(self._ends) and self._ends[0][0] <= time
+        batch = int(len(self._ends) * BATCH_SHARE) if due else 0
+        while self._ends and (self._ends[0][0] <= self._now or batch > 0):
+            end, key = heappop(self._ends)
+            self._now, self._note, batch = max(self._now, end), _DECLARED, batch - 1
+            self._remove([pod.key for pod in self._books.gangs.pods(key)])
+        self._remove([key for key, gone in self._exits.items() if gone <= self._now])
+
+    def _remove(self, pods: list[str]) -> None:
+        for key in pods:
+            self._exits.pop(key, None)
+            self._core.apply(Kind.PODS, self._books.state.pods.pop(key), None)
+
+
+def _end(gang: Gang) -> float:
+    """Zero where it has not started, or declares no run time."""
+    return gang.started + gang.run_time if gang.bound and gang.run_time is not None else 0.0

@@ -1,0 +1,123 @@
+"""Finds what a user means by a name: a PodGroup, a pod, or an owner of pods."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from rapidfuzz import fuzz, process
+
+from services.allocator.core.books import Books
+from shared.gangs.membership import find_group, group_key, names_a_group
+from shared.model.pod import Pod
+from shared.model.queue import DEFAULT
+from shared.model.record import ObjectRef, Record, TypedRecord
+from shared.model.state import State
+from shared.model.workload import Workload
+
+NEAR_NAMES = 5
+_LEAST_LIKENESS = 60
+_LONGEST_NAME = 600  # a kind, a namespace and a name at their longest
+_SHORT_KINDS = {
+    "pg": "podgroup",
+    "po": "pod",
+    "sts": "statefulset",
+    "rs": "replicaset",
+    "deploy": "deployment",
+    "vcjob": "job",
+    "coscheduling": "podgroup",
+}
+
+
+@dataclass
+class Subject:
+    kind: str
+    namespace: str
+    name: str
+    gangs: list[str] = field(default_factory=list)  # keys; none without pods of Muster's
+    pods: list[Pod] = field(default_factory=list)  # for a pod, itself
+    workload: Workload | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+def find(books: Books, text: str, namespace: str) -> list[Subject]:
+    """The best match in each namespace that has one. The default namespace's stands alone."""
+    *qualifiers, name = text.strip().split("/")
+    if len(qualifiers) > 2:
+        return []
+    found: dict[str, Subject] = {}
+    for subject in _called(books, name):
+        if namespace in ("", subject.namespace) and _is_qualified(subject, qualifiers):
+            best = found.setdefault(subject.namespace, subject)
+            if subject.gangs and not best.gangs:
+                found[subject.namespace] = subject
+    return [found[DEFAULT]] if DEFAULT in found else [found[each] for each in sorted(found)]
+
+
+def near_names(state: State, text: str) -> tuple[str, ...]:
+    """As `namespace/name`. Among equally near ones, a gang comes before its pods."""
+    name = text.strip().rpartition("/")[2][:_LONGEST_NAME].lower()
+    above: list[TypedRecord] = [*state.groups(), *state.workloads.values()]
+    owners = [record.owner for record in above if record.owner]
+    near: dict[str, None] = {}
+    tables: tuple[Iterable[Record | ObjectRef], ...] = ([*above, *owners], state.pods.values())
+    for records in map(list, tables):
+        names = [record.name for record in records]
+        alike = process.extract(name, names, scorer=fuzz.ratio, score_cutoff=_LEAST_LIKENESS)
+        longer = [index for index, each in enumerate(names) if len(name) > 2 and name in each]
+        for index in [*(index for _, _, index in alike), *longer[:NEAR_NAMES]]:
+            near[f"{records[index].namespace}/{records[index].name}"] = None
+        if near and not name[-1:].isdigit():
+            break
+    return tuple(near)[:NEAR_NAMES]
+
+
+def _called(books: Books, name: str) -> Iterator[Subject]:
+    state, gangs = books.state, books.gangs
+    owners: dict[ObjectRef, list[str]] = {}  # with the gangs of the PodGroups that they own
+    for group in state.groups():
+        if group.name == name:
+            yield Subject(group.kind, group.namespace, name, [group_key(group)])
+        if group.owner and group.owner.name == name:
+            owners.setdefault(group.owner, []).append(group_key(group))
+    for key in gangs.with_unbound_pods():
+        if key.endswith(f"/{name}") and names_a_group(key) and not find_group(state, key):
+            yield Subject("PodGroup", key.split("/")[1], name, [key])
+    for workload in state.workloads.values():
+        if workload.name == name:
+            owners.setdefault(workload.ref, [])
+        if workload.owner and workload.owner.name == name:
+            owners.setdefault(workload.owner, [])
+    namesakes, foreign = [], {}
+    for pod in state.pods.values():
+        if pod.name == name:
+            namesakes.append(pod)
+        if pod.owner and pod.owner.name == name:
+            owners.setdefault(pod.owner, [])
+            foreign[pod.owner.uid] = pod
+    for owner, keys in owners.items():
+        pods = gangs.owned_by(owner.uid) or [*filter(None, [foreign.get(owner.uid)])]
+        keys = list(dict.fromkeys([*_keys(books, pods), *keys]))
+        yield Subject(owner.kind, owner.namespace, name, keys, pods, state.workloads.get(owner.uid))
+    for pod in namesakes:
+        yield Subject("Pod", pod.namespace, name, _keys(books, [pod]), [pod])
+
+
+def _keys(books: Books, pods: list[Pod]) -> list[str]:
+    return [key for pod in pods if (key := books.gangs.key_of(pod.uid))]
+
+
+def _is_qualified(subject: Subject, qualifiers: list[str]) -> bool:
+    match qualifiers:
+        case [kind, namespace]:
+            return _is_kind(subject, kind) and namespace == subject.namespace
+        case [either]:
+            return _is_kind(subject, either) or either == subject.namespace
+    return True
+
+
+def _is_kind(subject: Subject, text: str) -> bool:
+    """As kubectl takes it: in any case, plural or short, and with or without its group."""
+    word, kind = text.partition(".")[0].lower(), subject.kind.lower()
+    return _SHORT_KINDS.get(word, word) in (kind, f"{kind}s")

@@ -1,0 +1,131 @@
+"""The answer to `muster why`."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from services.allocator.core.allocator import Allocator
+from services.allocator.core.books import Books
+from services.allocator.insight.advice import Advice, advise
+from services.allocator.insight.census import Census, elastic_job
+from services.allocator.insight.forecast import Forecast, Patience
+from services.allocator.insight.lookup import NEAR_NAMES, Subject, find, near_names
+from shared.gangs.elastic import elastic_owner
+from shared.gangs.gang import Gang
+from shared.gangs.membership import gang_key
+from shared.messages.insight import Explanation, GangState, GangSummary, WhyReply, WhyRequest
+from shared.model import names
+from shared.model.durations import format_duration
+from shared.model.pod import Pod
+from shared.telemetry.tracing import trace_id
+
+_NAME_ECHOED = 300
+
+
+def why(
+    core: Allocator, request: WhyRequest, now: float, patience: Patience, traces: Mapping[str, str]
+) -> WhyReply:
+    """`traces` has a traceparent by gang."""
+    name = request.name[:_NAME_ECHOED]
+    match find(core.books, request.name, request.namespace):
+        case [subject]:
+            explanation = _explain(core, subject, now, patience)
+            if explanation.gang and (trace := traces.get(explanation.gang.key)):
+                explanation = replace(explanation, trace_id=trace_id(trace))
+            return WhyReply(explanation=explanation)
+        case []:
+            near = near_names(core.books.state, request.name)
+            where = f" in namespace {request.namespace}" if request.namespace else ""
+            hint = f" Did you mean {' or '.join(near)}?" if near else ""
+            error = f"No PodGroup, pod or owner of pods is called {name!r}{where}.{hint}"
+        case several:
+            near = tuple(f"{each.namespace}/{each.name}" for each in several[:NEAR_NAMES])
+            error = (
+                f"{name!r} is in {len(several)} namespaces. Name one, as in {' or '.join(near)}."
+            )
+    return WhyReply(error=error, near=near)
+
+
+def _explain(core: Allocator, subject: Subject, now: float, patience: Patience) -> Explanation:
+    books = core.books
+    gangs = [books.gangs[key] for key in subject.gangs]
+    if account := _outside(books, subject):
+        return Explanation(time=now, subject=subject.title, summary=f"{subject.title} {account}.")
+    census = Census(core, now)
+    keys = set(subject.gangs)
+    waiting = [gang for gang in census.waiting if gang.key in keys]
+    gang = waiting[0] if waiting else max(gangs, key=lambda gang: (len(gang.bound), gang.created))
+    summary = census.gang(gang)
+    advice = advise(core, gang, now, patience) if waiting else Advice()
+    notes = [*gang.warnings]
+    if len(gangs) > 1:
+        notes.append(f"{subject.title} has {len(gangs)} gangs, of which {len(waiting)} wait")
+    if subject.kind == "Pod" and gang.name != subject.name:
+        notes.append(f"pod {subject.name} {_whereabouts(books, subject.pods[0])}")
+    member = next(iter(books.gangs.pods(gang.key)), None)
+    workload = elastic_owner(books.state, member) if member else None
+    explanation = Explanation(
+        time=now,
+        subject=subject.title,
+        summary=_sentence(gang, summary, now),
+        changes=advice.changes,
+        advice=advice.text,
+        fits_empty_cluster=advice.fits_empty_cluster,
+        queue=census.queues().get(gang.queue),
+        nodes=dict(sorted(Counter(pod.node for pod in gang.bound).items())),
+        elastic=elastic_job(books, workload) if workload else None,
+        notes=tuple(notes),
+    )
+    if waiting:
+        estimate = Forecast(core, now).estimates([gang.key], patience)[gang.key]
+        summary = replace(summary, estimate=estimate)
+    return replace(explanation, gang=summary)
+
+
+def _outside(books: Books, subject: Subject) -> str:
+    """Why Muster has no gang to explain, if it has none."""
+    if any(map(books.gangs.pods, subject.gangs)):
+        return ""
+    if not books.settings.scope.has_namespace(subject.namespace):
+        return "is in a namespace that Muster's settings leave out"
+    members = (
+        pod
+        for pod in (books.state.pods.values() if subject.gangs else ())
+        if pod.namespace == subject.namespace and gang_key(books.state, pod) in subject.gangs
+    )
+    if pod := subject.pods[0] if subject.pods else next(members, None):
+        ours = " or ".join(sorted(books.schedulers))
+        return f"is not Muster's to schedule: its schedulerName is {pod.scheduler}, not {ours}"
+    if subject.gangs:
+        return ""
+    workload = subject.workload
+    if workload and workload.finished:
+        return f"has failed: {workload.failure}" if workload.failure else "has finished"
+    if workload and workload.suspended:
+        return "is suspended, and so has no pods"
+    if workload and (problem := workload.annotations.get(names.PROBLEM)):
+        return f"has no pods: {problem}"
+    return "has no pods for Muster to schedule; its Events may say why"
+
+
+def _sentence(gang: Gang, summary: GangSummary, now: float) -> str:
+    if summary.state is GangState.WAITING:
+        return f"{gang.title} is waiting: {summary.message.rstrip('.')}."
+    if summary.state is GangState.FINISHED:
+        ended = f"{len(gang.succeeded)} succeeded, {gang.failed} failed"
+        return f"{gang.title} has no live pods: {ended}, {len(gang.leaving)} terminating."
+    pods = "1 pod" if summary.bound == 1 else f"{summary.bound} pods"
+    where = f" in {summary.domain}" if summary.domain else ""
+    age = format_duration(max(now - summary.since, 0))
+    more = f" Waiting are {summary.pending} more: {summary.message}." if summary.message else ""
+    return f"{gang.title} is running, with {pods}{where}, and started {age} ago.{more}"
+
+
+def _whereabouts(books: Books, pod: Pod) -> str:
+    pod = books.gangs.pod(pod.uid) or pod
+    if pod.finished:
+        return f"has {pod.phase.lower()}"
+    if pod.terminating:
+        return "is terminating"
+    return f"is bound to {pod.node}" if pod.node else "has no node yet"
