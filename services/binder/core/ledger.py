@@ -101,5 +101,5 @@ class Ledger:
         else:
             rule = pod.problem or violation(self.cluster, pod, node)
         if rule:
-            return Refusal(f"pod {pod.name} cannot go to node {node}: {rule}", by_rule=True)
+            return Refusal(f"pod {pod.name} cannot be bound: {rule}", by_rule=True)
         return None
