@@ -23,7 +23,8 @@ def submit(kube):
 
 def test_each_bind_descends_from_the_watchers_sight_of_the_gang(kube, start_muster):
     with Collector() as collector:
-        muster = start_muster(*SERVICES, settings=TOPOLOGY_SETTINGS, env=collector.environment)
+        environment = {**collector.environment, "MUSTER_LOG_LEVEL": "debug"}
+        muster = start_muster(*SERVICES, settings=TOPOLOGY_SETTINGS, env=environment)
         submit(kube)
 
         def lines_to(wanted, count):

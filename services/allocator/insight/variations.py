@@ -40,10 +40,11 @@ class Variations:
             self._shorter_run,
             self._lower_minimum,
             self._fewer_constraints,
-            self._smaller_pods,
             self._other_queue,
         )
-        return tuple(islice(chain.from_iterable(kind(in_time) for kind in kinds), most))
+        found = tuple(islice(chain.from_iterable(kind(in_time) for kind in kinds), most))
+        # Few jobs can do with smaller pods, so those are a last resort.
+        return found or tuple(islice(self._smaller_pods(in_time), most))
 
     def _wider_limit(self, works: Works) -> Iterator[str]:
         gang = self._gang

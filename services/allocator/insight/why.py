@@ -118,7 +118,8 @@ def _sentence(gang: Gang, summary: GangSummary, now: float) -> str:
     pods = "1 pod" if summary.bound == 1 else f"{summary.bound} pods"
     where = f" in {summary.domain}" if summary.domain else ""
     age = format_duration(max(now - summary.since, 0))
-    more = f" Waiting are {summary.pending} more: {summary.message}." if summary.message else ""
+    others = "1 more waits" if summary.pending == 1 else f"{summary.pending} more wait"
+    more = f" {others}: {summary.message}." if summary.message else ""
     return f"{gang.title} is running, with {pods}{where}, and started {age} ago.{more}"
 
 

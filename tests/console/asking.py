@@ -1,0 +1,61 @@
+"""Puts questions to a world's allocator as its service does: in a fork, which may use it up."""
+
+import asyncio
+
+import msgspec
+
+from services.allocator.copies import Copy
+from services.allocator.insight.prospects import try_job
+from services.allocator.insight.status import status
+from services.allocator.insight.why import why
+from shared.messages import insight
+from shared.model import names
+from shared.model.group import TopologyRequest
+from tests.support.builders import node
+from tests.support.scheduling import World
+
+_LEVELS = {"topology": {"levels": ["spine", "rack"]}}
+
+
+def in_racks(*records, racks=2, size=2, **settings):
+    """Racks `a`, `b`, ... under one spine, with the nodes `a0`, `a1`, ..."""
+    nodes = [
+        node(f"{rack}{index}", labels={"spine": "s", "rack": rack})
+        for rack in "abcdefgh"[:racks]
+        for index in range(size)
+    ]
+    return World(nodes, *records, **_LEVELS, **settings).run()
+
+
+def one_rack(**fields):
+    return {"topology": TopologyRequest(highest_tier=1), **fields}
+
+
+def lasting(run_time):
+    return {"annotations": {names.RUN_TIME: run_time}}
+
+
+def ask_status(world, patient=True, **fields):
+    return _ask(world, insight.STATUS, status, insight.StatusRequest(**fields), patient)
+
+
+def ask_why(world, name, namespace="", patient=True):
+    request = insight.WhyRequest(name=name, namespace=namespace)
+    return _ask(world, insight.WHY, lambda *given: why(*given, traces={}), request, patient)
+
+
+def explain(world, name, **options):
+    reply = ask_why(world, name, **options)
+    assert reply.explanation, reply.error
+    return reply.explanation
+
+
+def ask_try(world, *manifests):
+    return _ask(world, insight.TRY, try_job, insight.TryRequest(manifests=manifests), True)
+
+
+def _ask(world, call, answerer, request, patient):
+    def work():
+        return msgspec.json.encode(answerer(world.core, request, world.now, lambda: patient))
+
+    return msgspec.json.decode(asyncio.run(Copy(work).result()), type=call.reply)
