@@ -129,6 +129,8 @@ class Remedies:
         if now < lane.next_search:
             self._alarms.set(lane.next_search, case.gang.key)
             return []
+        if self.orders.awaits_a_choice():
+            return []  # The choice, or that hold's end, brings another turn.
         lane.note = self.orders.failure(case.gang.key, now)
         if (terms := self._terms(case)) is None:
             return []

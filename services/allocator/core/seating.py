@@ -1,7 +1,7 @@
 """Finds nodes for a gang's pods in the room that it may use now."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -48,20 +48,31 @@ class Seating:
         ]
 
     def find(
-        self, gang: Gang, demand: Demand, holds: list[Held], *, reserved: bool, likely: bool
+        self,
+        gang: Gang,
+        demand: Demand,
+        holds: list[Held],
+        *,
+        reserved: bool,
+        likely: bool,
+        yielding: Collection[Held] = (),
     ) -> Asking[Placement | None]:
-        """`reserved` lets it use the reservation. Unless a fit is `likely`, it checks first."""
+        """`reserved` lets it use the reservation, and `yielding` are others' holds that it may use.
+
+        Unless a fit is `likely`, it checks first.
+        """
         cluster = self._books.cluster
         need = weight_of(demand.pods[: demand.count])
         refused_on = self._setbacks.refused_on(gang.key)
-        with self._books.lifted(holds, reservation=reserved):
+        lifted = [*holds, *yielding]
+        with self._books.lifted(lifted, reservation=reserved):
             if self.admission.refusal(gang, need):
                 return None
             found = None
             if refused_on:
                 found = fit(cluster, replace(demand, never_nodes=demand.never_nodes | refused_on))
             if holds and not isinstance(found, Placement):
-                found = self._in_own_slots(demand, holds, reserved)
+                found = self._in_own_slots(demand, holds, lifted, reserved)
             if not isinstance(found, Placement) and (likely or fits(cluster, demand)):
                 found = yield from place(cluster, demand)
             if not isinstance(found, Placement):
@@ -86,11 +97,13 @@ class Seating:
         message = f"even on an empty cluster: {found.message}"
         return Reason(code=found.cause, message=message, more_nodes_help=True)
 
-    def _in_own_slots(self, demand: Demand, holds: list[Held], reserved: bool) -> Placement | None:
+    def _in_own_slots(
+        self, demand: Demand, holds: list[Held], lifted: list[Held], reserved: bool
+    ) -> Placement | None:
         """Promises on a node add up to what will be free, so one that is due waits for no other."""
         books = self._books
         own = _by_node(slot for held in holds for slot in held.left)
-        others = [slot for held in books.holds if held not in holds for slot in held.left]
+        others = [slot for held in books.holds if held not in lifted for slot in held.left]
         if books.reservation and not reserved:
             others += books.reservation.slots
         with books.cluster.lifted([slot for slot in others if slot.node in own]):

@@ -83,12 +83,13 @@ class Walk:
         """In free room, then in room that gangs further back wait for, then as backfill."""
         if lane.vetted and not self._may_fit(lane):
             return False
-        books, first = self._books, self._goes_first(lane)
+        first = self._goes_first(lane)
         find = self._seating.find
         found = yield from find(gang, demand, holds, reserved=first, likely=not lane.vetted)
         if not found and (yielding := self._yielding_to(lane)):
-            with books.lifted(yielding):
-                found = yield from find(gang, demand, holds, reserved=first, likely=False)
+            found = yield from find(
+                gang, demand, holds, reserved=first, likely=False, yielding=yielding
+            )
             if found:
                 self._remedies.take_over(yielding)
         if found:

@@ -1,75 +1,157 @@
 """Shrinks of workloads whose controller picks the pods: enough even if it picks the worst."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection
 
 import numpy as np
 
+from services.allocator.core.clearing.offers import Target
 from services.allocator.core.clearing.protection import Elastic
 from services.allocator.core.clearing.selection import Selection
 from services.allocator.core.clearing.tally import Tally
-from services.allocator.core.clearing.terms import Sacrifice
 from shared.gangs.gang import Gang
 from shared.model.pod import Pod
 
+Sizes = dict[str, int]  # by gang
+
 
 def allow_for_any_choice(
-    selection: Selection, suffices: Callable[[Collection[Pod]], bool]
+    selection: Selection, target: Target, suffices: Callable[[Collection[Pod]], bool]
 ) -> Gang | None:
-    """Deepens such shrinks in place. Returns a gang for which no shrink is sure to be enough."""
-    for sacrifice in list(selection.sacrifices.values()):
-        elastic = sacrifice.elastic
-        if not elastic or elastic.workload.ordinal:
-            continue
-        if not _deepen(selection, sacrifice, elastic, suffices):
-            return sacrifice.gang
+    """Deepens such shrinks in place. If none is sure to be enough, returns a gang to leave out."""
+    chosen = dict(selection.sacrifices)
+    jobs = {
+        key: each.elastic
+        for key, each in sorted(chosen.items())
+        if each.elastic and not each.elastic.workload.ordinal
+    }
+    if not jobs:
+        return None
+    certain = [pod for key, each in chosen.items() if key not in jobs for pod in each.pods]
+    tally = _tally_where_it_fits(selection, target)
+    for key in jobs:
+        for pod in chosen[key].pods:
+            tally.free(pod, -1)
+
+    def is_sure(sizes: Sizes) -> bool:
+        worst: list[Pod] = []
+        for keys in _sharing_nodes(jobs):
+            worst += _least_useful(tally, [(jobs[key].pods, sizes[key]) for key in keys])
+        return _is_enough(tally, worst) and suffices([*certain, *worst])
+
+    allowed = {key: _allowed_sizes(chosen[key].gang, job) for key, job in jobs.items()}
+    sizes = _deepen({key: chosen[key].size for key in jobs}, jobs, allowed, is_sure)
+    if sizes is None:
+        return chosen[min(jobs, key=lambda key: len(chosen[key].pods))].gang
+    for key, job in jobs.items():
+        by_need = sorted(job.pods, key=lambda pod: pod.uid in chosen[key].wanted)
+        lost = by_need[sizes[key] :]
+        shrink = selection.terms.shrink_to(chosen[key].gang, job, sizes[key], lost)
+        selection.set(key, shrink if lost else None)
     return None
 
 
-def _deepen(
-    selection: Selection,
-    sacrifice: Sacrifice,
-    elastic: Elastic,
-    suffices: Callable[[Collection[Pod]], bool],
-) -> bool:
-    gang = sacrifice.gang
-    selection.set(gang.key, None)
-    worst = _WorstChoice(selection.tally, elastic.pods)
-    for size in range(sacrifice.size, elastic.bounds.minimum - 1, -elastic.bounds.step):
-        lost = worst.of(len(elastic.pods) - size)
-        deeper = selection.terms.shrink_to(gang, elastic, size, lost)
-        if gang.missing_with(tuple(pod for pod in gang.bound if pod.uid not in deeper.wanted)):
-            break
-        selection.set(gang.key, deeper)
-        if selection.tally.enough and suffices(selection.pods):
-            return True
-    return False
-
-
-class _WorstChoice:
-    """For each number of pods, those whose going frees the fewest slots: a knapsack over nodes."""
-
-    def __init__(self, tally: Tally, pods: tuple[Pod, ...]) -> None:
-        by_node: dict[str, list[Pod]] = defaultdict(list)
+def _tally_where_it_fits(selection: Selection, target: Target) -> Tally:
+    """Slots in different enclosures do not add up, so only those of one count."""
+    cluster, pods = selection.terms.books.cluster, selection.pods
+    freed = [cluster.row[pod.node] for pod in pods if pod.node in cluster.row]
+    touched = [rows for rows in target.enclosures if np.isin(freed, rows).any()]
+    tallies = [Tally(cluster, target, rows) for rows in touched or target.enclosures[:1]]
+    for tally in tallies:
         for pod in pods:
-            by_node[pod.node].append(pod)
-        self._nodes = list(by_node.values())
-        self._taken = []  # for each node and total so far, how many of them are on that node
-        fewest = np.full(len(pods) + 1, np.inf)
-        fewest[0] = 0
-        for neighbours in self._nodes:
-            options = np.full((len(neighbours) + 1, len(fewest)), np.inf)
-            options[0], before = fewest, tally.slots
-            for count, pod in enumerate(neighbours, 1):
-                tally.free(pod, 1)
-                options[count, count:] = fewest[:-count] + tally.slots - before
-            for pod in neighbours:
-                tally.free(pod, -1)
-            self._taken.append(options.argmin(axis=0).astype(np.int16))
-            fewest = options.min(axis=0)
+            tally.free(pod, 1)
+    return max(tallies, key=lambda tally: tally.slots)
 
-    def of(self, count: int) -> list[Pod]:
-        chosen: list[Pod] = []
-        for neighbours, taken in zip(reversed(self._nodes), reversed(self._taken), strict=True):
-            chosen += neighbours[: taken[count - len(chosen)]]
-        return chosen
+
+def _allowed_sizes(gang: Gang, job: Elastic) -> list[int]:
+    """From its present size downwards."""
+    own = {pod.uid for pod in job.pods}
+    others = tuple(pod for pod in gang.bound if pod.uid not in own)
+    sizes = range(job.bounds.minimum, job.bounds.at_most(len(job.pods) - 1) + 1, job.bounds.step)
+    whole = bisect_left(
+        sizes, True, key=lambda size: not gang.missing_with((*others, *job.pods[:size]))
+    )
+    return [len(job.pods), *reversed(sizes[whole:])]
+
+
+def _deepen(
+    hoped: Sizes,
+    jobs: dict[str, Elastic],
+    allowed: dict[str, list[int]],
+    is_sure: Callable[[Sizes], bool],
+) -> Sizes | None:
+    """Takes the cheapest further steps until they are enough, and gives back what is not needed."""
+    steps = sorted(
+        (job.cost(size), -size, key)
+        for key, job in jobs.items()
+        for size in allowed[key]
+        if size < hoped[key]
+    )
+
+    def after(count: int) -> Sizes:
+        return hoped | {key: -size for _, size, key in steps[:count]}
+
+    count = bisect_left(range(len(steps) + 1), True, key=lambda count: is_sure(after(count)))
+    if count > len(steps):
+        return None
+    sizes = after(count)
+    for key in jobs if len(jobs) > 1 else ():
+        larger = [sizes | {key: size} for size in allowed[key] if size > sizes[key]]
+        sizes = [*larger, sizes][bisect_left(larger, True, key=is_sure)]
+    return sizes
+
+
+def _sharing_nodes(jobs: dict[str, Elastic]) -> list[list[str]]:
+    """The jobs in groups, of which no two have a node in common."""
+    groups: list[tuple[list[str], set[str]]] = []
+    for key, job in jobs.items():
+        keys, nodes = [key], {pod.node for pod in job.pods}
+        for group in [group for group in groups if not nodes.isdisjoint(group[1])]:
+            groups.remove(group)
+            keys += group[0]
+            nodes |= group[1]
+        groups.append((keys, nodes))
+    return [keys for keys, _ in groups]
+
+
+def _least_useful(tally: Tally, shrinks: list[tuple[tuple[Pod, ...], int]]) -> list[Pod]:
+    """As many pods as the shrinks take in all, chosen to free the fewest slots.
+
+    It is a knapsack over nodes. One job's pods may stand in for another's, to be on the safe side.
+    """
+    by_node: dict[str, list[Pod]] = defaultdict(list)
+    for pods, size in shrinks:
+        own: dict[str, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            own[pod.node].append(pod)
+        for node, neighbours in own.items():
+            by_node[node] += neighbours[: len(pods) - size]
+    total = sum(len(pods) - size for pods, size in shrinks)
+    fewest = np.full(total + 1, np.inf)
+    fewest[0] = 0
+    taken = []  # for each node and total so far, how many of them are on that node
+    for neighbours in by_node.values():
+        neighbours.sort(key=tally.worth)
+        options = np.full((len(neighbours) + 1, total + 1), np.inf)
+        options[0], before = fewest, tally.slots
+        for count, pod in enumerate(neighbours, 1):
+            tally.free(pod, 1)
+            options[count, count:] = fewest[:-count] + tally.slots - before
+        for pod in neighbours:
+            tally.free(pod, -1)
+        taken.append(options.argmin(axis=0).astype(np.int16))
+        fewest = options.min(axis=0)
+    chosen: list[Pod] = []
+    for neighbours, counts in zip(reversed(by_node.values()), reversed(taken), strict=True):
+        chosen += neighbours[: counts[total - len(chosen)]]
+    return chosen
+
+
+def _is_enough(tally: Tally, pods: list[Pod]) -> bool:
+    for pod in pods:
+        tally.free(pod, 1)
+    enough = tally.enough
+    for pod in pods:
+        tally.free(pod, -1)
+    return enough

@@ -1,6 +1,6 @@
 """Turns a chosen remedy into a hold and the orders that clear its room, and follows them up."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from services.allocator.core.actions import Action, Clear
 from services.allocator.core.alarms import Alarms
@@ -123,14 +123,12 @@ class Orders:
 
     def has_surprised(self, hold: Hold) -> bool:
         """Whether a controller that picks its own pods has shrunk, so that the room is known."""
-        books = self._books
-        for shrink in hold.shrinks:
-            workload = books.state.workloads.get(shrink.workload.uid)
-            if workload and not workload.ordinal:
-                pods = (books.state.pods[pod.key] for pod in books.gangs.owned_by(workload.uid))
-                if sum(not (pod.terminating or pod.finished) for pod in pods) <= shrink.size:
-                    return True
-        return False
+        return self._is_guess(hold) and self._has_taken_effect(hold)
+
+    def awaits_a_choice(self) -> bool:
+        """Whether some room is held on a guess, which would make any other search take too much."""
+        holds = (held.hold for held in self._books.holds if held.hold.shrinks)
+        return any(self._is_guess(hold) and not self._has_taken_effect(hold) for hold in holds)
 
     def evicted(self, hold_id: str, outcome: EvictionOutcome, now: float) -> None:
         self._doomed.get(hold_id, set()).difference_update(outcome.evicted)
@@ -174,6 +172,22 @@ class Orders:
     def failure(self, key: str, now: float) -> str:
         self._failures = {gang: each for gang, each in self._failures.items() if now < each[0]}
         return self._failures[key][1] if key in self._failures else ""
+
+    def _is_guess(self, hold: Hold) -> bool:
+        workloads = (self._books.state.workloads.get(each.workload.uid) for each in hold.shrinks)
+        return any(workload and not workload.ordinal for workload in workloads)
+
+    def _has_taken_effect(self, hold: Hold) -> bool:
+        """Whether Kubernetes shows every pod that the hold removes as ending or gone."""
+        gangs, shown = self._books.gangs, self._books.state.pods
+
+        def staying(pods: Iterable[Pod | None]) -> int:
+            found = (shown[pod.key] for pod in pods if pod)
+            return sum(not (pod.terminating or pod.finished) for pod in found)
+
+        return not staying(map(gangs.pod, hold.victims)) and all(
+            staying(gangs.owned_by(each.workload.uid)) <= each.size for each in hold.shrinks
+        )
 
     def _move(self, hold_id: str, move: ProposedMove, expires: float) -> Move:
         pod = self._books.state.pods[f"{move.pod.namespace}/{move.pod.name}"]

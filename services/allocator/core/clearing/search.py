@@ -39,7 +39,7 @@ class Search:
 
     def run(self) -> list[Sacrifice] | None:
         while best := self._best(self._terms.candidates(self._harshest)):
-            if (unsure := allow_for_any_choice(best, self._suffices)) is None:
+            if (unsure := allow_for_any_choice(best, self._target, self._suffices)) is None:
                 return sorted(best.sacrifices.values(), key=lambda each: each.gang.key)
             self._terms.rule_out_shrinking(unsure)
         return None

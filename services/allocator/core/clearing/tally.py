@@ -45,6 +45,11 @@ class Tally:
             amounts[column] += pod.shape.requests.get(resource, resource == PODS) * times
         self.slots += self._slots(amounts)
 
+    def worth(self, pod: Pod) -> float:
+        """The part of a slot that its going frees, in the resource of which it frees least."""
+        parts = self._requests.items()
+        return min(pod.shape.requests.get(name, name == PODS) / amount for name, amount in parts)
+
     def pace(self, offers: Iterable[T]) -> Iterator[T | None]:
         """The offers, and None wherever a real placement is worth trying: ever more seldom."""
         gap, untried = 1, 0
