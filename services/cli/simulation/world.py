@@ -113,11 +113,15 @@ class World:
             return
         self.counts["resizes"] += 1
         training.disturbed = training.started is not None or training in self._unpaced
-        pods = sorted(self._pods_of(training, workload), key=partial(_seniority, workload))
+        pods = sorted(self._pods_of(training, workload), key=partial(self.seniority, workload))
         for pod in pods[size:]:
             self._delete(pod)
         for rank in range(len(pods), size if pods else 0):
             self._create_like(training, pods[0], rank)
+
+    def seniority(self, workload: Workload, pod: Pod) -> tuple[float, ...]:
+        """A controller removes the pods that sort last."""
+        return (roles.index(pod),) if workload.ordinal else (not pod.node, pod.bound_at)
 
     def _at(
         self, moment: float, action: Callable[[], None], ending: Training | None = None
@@ -223,8 +227,3 @@ def _kind_of(kind: str, api_version: str) -> Kind:
 def _annotated(record: R, changes: Mapping[str, str | None]) -> R:
     merged = {**record.annotations, **changes}
     return replace(record, annotations={key: text for key, text in merged.items() if text})
-
-
-def _seniority(workload: Workload, pod: Pod) -> tuple[float, ...]:
-    """A controller removes the pods that sort last."""
-    return (roles.index(pod),) if workload.ordinal else (not pod.node, pod.bound_at)
