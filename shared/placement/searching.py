@@ -28,6 +28,8 @@ _DOMAINS_COMPARED = 4
 _SIZES_TRIED = 3
 _RACK_SETS_SEEN = 100
 _RACK_SETS_TRIED = 8
+# While looking for fewer racks, so many cohorts may be laid out, or pods that go one by one.
+_MOVES_TO_REFINE = 2000
 
 
 def arrange(
@@ -59,6 +61,7 @@ class Search:
         self._tree = problem.table.tree
         self._bounds = Bounds(problem)
         self._improving = Effort(STEPS_TO_IMPROVE)
+        self._refining = Effort(_MOVES_TO_REFINE)
         self._tried: dict[int, list[Seat] | None] = {}
         self._examined: set[int] = set()
 
@@ -103,7 +106,8 @@ class Search:
             if seats := self._compact(domain):
                 best = min(best or seats, seats, key=self._racks_used)
                 compared += 1
-                if compared == _DOMAINS_COMPARED or self._racks_used(best) == 1:
+                enough = compared == _DOMAINS_COMPARED or self._refining.exhausted
+                if enough or self._racks_used(best) == 1:
                     break
             elif self._problem.coupled:
                 self._rule_out_ancestors(domain)
@@ -133,16 +137,23 @@ class Search:
         for size in range(least, min(used, least + _SIZES_TRIED)):
             sets = map(list, islice(combinations(racks, size), _RACK_SETS_SEEN))
             for chosen in islice(filter(bounds.might_hold, sets), _RACK_SETS_TRIED):
-                if seats := self._in_racks(chosen):
+                if seats := self._refined(chosen):
                     return seats
 
         def suffice(size: int) -> bool:
-            if seats := self._in_racks(bounds.completed(racks[:size], domain)):
+            if seats := self._refined(bounds.completed(racks[:size], domain)):
                 found.append(seats)
             return seats is not None
 
         bisect_left(range(used), True, lo=least, key=suffice)
         return min(found, key=self._racks_used)
+
+    def _refined(self, racks: list[int]) -> list[Seat] | None:
+        if self._refining.exhausted:
+            return None
+        problem, seats = self._problem, self._in_racks(racks)
+        self._refining.spend(problem.size if seats and problem.coupled else len(problem.cohorts))
+        return seats
 
     def _near_survivors(self) -> list[Seat] | None:
         reach, bounds = self._problem.reach, self._bounds
