@@ -50,7 +50,11 @@ class Connection:
 
     @property
     def seconds_cut_off(self) -> float:
-        return 0.0 if self.connected or not self._lost_at else time.monotonic() - self._lost_at
+        """Since it was first found so. The client tells only once its socket has been emptied."""
+        if self.connected:
+            return 0.0
+        self._lost_at = self._lost_at or time.monotonic()
+        return time.monotonic() - self._lost_at
 
     async def open(self, url: str, name: str) -> None:
         try:
@@ -65,6 +69,8 @@ class Connection:
                     reconnect_time_wait=RECONNECT_SECONDS,  # type: ignore[arg-type]
                     ping_interval=PING_SECONDS,
                     max_outstanding_pings=UNANSWERED_PINGS,
+                    # At a limit, a sender would wait for the socket, and could not be cancelled.
+                    pending_size=0,
                     error_cb=self._failed,
                     disconnected_cb=self._disconnected,
                     reconnected_cb=self._reconnected,
@@ -96,7 +102,7 @@ class Connection:
     async def _disconnected(self) -> None:
         if self._opened:
             log.warning("lost the connection to NATS", cause=self.last_error)
-        self._lost_at = time.monotonic()
+        self._lost_at = self._lost_at or time.monotonic()
         for callback in self.on_disconnect:
             callback()
 

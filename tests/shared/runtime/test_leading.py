@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from shared.bus import Bus
+from shared.bus import Bus, connection
 from shared.errors import MusterError
 from shared.kube import KubeError, WriteRefused
 from shared.messages.health import HealthRequest, health_of
@@ -140,12 +140,20 @@ async def test_a_leader_without_the_api_server_is_quiet_before_its_successor_act
     await until(lambda: first.leading and len(first.terms) == 2)
 
 
-async def test_a_leader_without_nats_gives_way(start, nats):
+@pytest.mark.parametrize("failure", [Relay.cut, Relay.freeze])
+async def test_a_busy_leader_without_nats_gives_way(start, nats, failure, monkeypatch):
+    async def fill_the_buffers(bus):
+        while True:
+            await bus.connection.send("anywhere", bytes(500_000), {})
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(connection, "UNANSWERED_PINGS", 2)
     with Relay(nats.port) as relay:
         first = await start(nats_url=f"nats://127.0.0.1:{relay.port}")
         await until(lambda: first.leading)
         second = await start()
-        relay.cut()
+        failure(relay)
+        first.terms[-1].spawn(fill_the_buffers(first.terms[-1].bus))
         await until(lambda: second.leading)
         assert not first.leading
         assert not second.terms[0].took_over
