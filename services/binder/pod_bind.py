@@ -6,7 +6,7 @@ import time
 
 from services.binder.core.ledger import Ledger, Refusal
 from services.binder.retries import PATIENCE, may_pass, retrying
-from shared.kube import Conflict, Fault, KubeError, NotFound, WriteRefused
+from shared.kube import Fault, KubeError, NotFound, WriteRefused
 from shared.kube.transport import WRITE_TIMEOUT
 from shared.messages.plan import Binding
 from shared.runtime import Context
@@ -30,7 +30,7 @@ async def bind_pod(ctx: Context, ledger: Ledger, binding: Binding) -> Refusal | 
         give_up_at = min(give_up_at, now + PATIENCE)
         if error.fault is Fault.AMBIGUOUS:
             may_land_until = now + WRITE_TIMEOUT
-        if may_land_until or isinstance(error, Conflict | NotFound):
+        if may_land_until or isinstance(error, NotFound):
             settled, refusal = await _read_pod(ctx, binding)
             if settled:
                 return refusal

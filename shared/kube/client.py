@@ -123,7 +123,12 @@ class Kube:
             "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
             "target": {"kind": "Node", "name": node},
         }
-        await self.transport.write("POST", await self._path(pod, "binding"), binding)
+        try:
+            await self.transport.write("POST", await self._path(pod, "binding"), binding)
+        except Conflict as error:
+            # The server reports any failure of etcd's as a conflict, a timed-out commit included.
+            error.fault = Fault.AMBIGUOUS
+            raise
 
     async def evict(self, pod: ObjectRef, dry_run: bool = False, grace: int | None = None) -> None:
         # The server retries a failed precondition on a pending pod for longer than we wait.

@@ -86,7 +86,9 @@ async def test_a_namesake_is_not_bound_in_the_planned_pods_place(binder):
     assert binder.kube.placement() == {}
 
 
-@pytest.mark.parametrize("mishap", [Mishap.THROTTLED, Mishap.FAILED, Mishap.LOST_REPLY])
+@pytest.mark.parametrize(
+    "mishap", [Mishap.THROTTLED, Mishap.FAILED, Mishap.CONFLICT, Mishap.LOST_REPLY]
+)
 async def test_a_passing_fault_does_not_cut_a_gang_short(binder, mishap):
     rule = binder.proxy.spoil(mishap, "POST", "gang-1/binding", times=2)
     assert (await binder.bind(await binder.plan(BOTH))).verdict is Verdict.BOUND

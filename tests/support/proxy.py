@@ -7,6 +7,7 @@ import re
 import ssl
 import threading
 from dataclasses import dataclass
+from math import inf
 
 import aiohttp
 from aiohttp import web
@@ -21,6 +22,7 @@ class Mishap(enum.Enum):
     THROTTLED = "429"
     FAILED = "500"
     FORBIDDEN = "403"
+    CONFLICT = "409"
     SLOW_REPLY = "slow reply"  # The request takes effect at once.
     LOST_REPLY = "lost reply"  # The request takes effect, and the connection is closed.
     LATE = "late"  # The connection is closed, and the request takes effect afterwards.
@@ -28,11 +30,12 @@ class Mishap(enum.Enum):
 
 @dataclass
 class Rule:
-    """`method` and `path` are regular expressions."""
+    """`method` and `path` are regular expressions. `saying` must be in the body."""
 
     mishap: Mishap
     method: str
     path: str
+    saying: str
     times: float
     chance: float
     seconds: float
@@ -75,8 +78,8 @@ class Proxy:
         self._thread.join()
         self._loop.close()
 
-    def spoil(self, mishap, method=".*", path="", *, times=float("inf"), chance=1, seconds=1):
-        rule = Rule(mishap, method, path, times, chance, seconds)
+    def spoil(self, mishap, method=".*", path="", *, saying="", times=inf, chance=1, seconds=1):
+        rule = Rule(mishap, method, path, saying, times, chance, seconds)
         self._rules = [*(each for each in self._rules if each.hits < each.times), rule]
         return rule
 
@@ -119,12 +122,13 @@ class Proxy:
             task.cancel()
         await asyncio.gather(*rest, return_exceptions=True)
 
-    def _rule_for(self, request):
+    def _rule_for(self, request, body):
         for rule in self._rules:
             if (
                 rule.hits < rule.times
                 and re.fullmatch(rule.method, request.method)
                 and re.search(rule.path, request.path_qs)
+                and rule.saying.encode() in body
                 and self._random.random() < rule.chance
             ):
                 rule.hits += 1
@@ -146,9 +150,9 @@ class Proxy:
         body = await request.read()
         agent = request.headers.get("User-Agent", "")
         self.requests.append(Request(agent, request.method, request.path, body))
-        rule = self._rule_for(request)
+        rule = self._rule_for(request, body)
         mishap = rule and rule.mishap
-        if mishap in (Mishap.THROTTLED, Mishap.FAILED, Mishap.FORBIDDEN):
+        if mishap and mishap.value.isdecimal():
             status = {"kind": "Status", "code": int(mishap.value), "message": "the proxy refuses"}
             return web.json_response(status, status=status["code"])
         if mishap is Mishap.LATE and connection:
