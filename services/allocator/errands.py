@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -35,6 +36,7 @@ ANSWER_SECONDS = 3.0
 RETRY_SECONDS = 0.1
 PLANNING_SECONDS = 8.0
 REPEAT_SECONDS = 1.0
+REMOVE_AGAIN_SECONDS = 3.0
 # A service that is silent for so long is taken to be turned off. A standby takes over sooner.
 SILENCE_SECONDS = 25.0
 
@@ -66,7 +68,7 @@ class Errands:
                 with span("ask for moves", traces.get(gang, ""), gang=gang):
                     spawn(self._ask_for_moves(action))
             case Mark():
-                spawn(self._annotate(action.target, action.annotations))
+                spawn(self._mark(action))
             case Decision():
                 spawn(announce(self._desk, action))
 
@@ -92,8 +94,13 @@ class Errands:
             await self._abandon(hold_id, f"its hold cannot be stored: {error}")
         # Nobody is evicted unless the rest of the remedy has been accepted.
         await self._send_orders(action)
+
+        def wanted() -> bool:
+            """The binder may be long away, and the gang gone or placed elsewhere meanwhile."""
+            return bool(holds.get(hold_id)) and not self._desk.core.plans.for_minimum(action.gang)
+
         if action.evictions and holds.get(hold_id):
-            outcome = await self._evict(action.evictions)
+            outcome = await self._evict(action.evictions, wanted)
             async with self._desk.turn() as core:
                 core.remedies.orders.evicted(hold_id, outcome, time.time())
         while (action.shrinks or action.moves) and holds.get(hold_id):
@@ -130,11 +137,14 @@ class Errands:
         async with self._desk.turn() as core:
             core.recovery.released(outcome, *self._desk.clocks())
 
-    async def _evict(self, plan: EvictionPlan) -> EvictionOutcome:
+    async def _evict(
+        self, plan: EvictionPlan, wanted: Callable[[], bool] = lambda: True
+    ) -> EvictionOutcome:
         plan = replace(plan, position=self._desk.position)
-        while not (outcome := await self._ask(EVICT, plan)).done:
-            pass  # The binder answers "not yet" only after it has waited a while.
-        return outcome
+        while wanted():  # The binder answers "not yet" only after it has waited a while.
+            if (outcome := await self._ask_once(EVICT, plan)) and outcome.done:
+                return outcome
+        return EvictionOutcome(id=plan.id, reason="it was no longer needed")
 
     async def _ask_for_moves(self, action: AskForMoves) -> None:
         request = replace(action.request, position=self._desk.position)
@@ -144,6 +154,15 @@ class Errands:
             proposal = Proposal(obstacle=f"nothing is moved for it, since {error}")
         async with self._desk.turn() as core:
             core.remedies.moves.answered(action.gang, proposal, time.time())
+
+    async def _mark(self, action: Mark) -> None:
+        if await self._annotate(action.target, action.annotations) and (
+            names.HOLD in action.annotations
+        ):
+            # Through the core, which knows whether the object has come to store another hold.
+            await asyncio.sleep(REMOVE_AGAIN_SECONDS)
+            async with self._desk.turn() as core:
+                core.books.holds.leftovers[action.target.uid] = action.target
 
     async def _annotate(self, target: ObjectRef, annotations: dict[str, str | None]) -> str:
         """Returns the error, if there is one."""
@@ -155,13 +174,19 @@ class Errands:
 
     async def _ask(self, call: Call[Request, Reply], request: Request) -> Reply:
         """Of the binder, until it answers."""
-        while True:
-            try:
-                if self._ctx.leading:
-                    return await self._ctx.bus.ask(call, request, ANSWER_SECONDS)
-            except BusError as error:
-                log.debug("no answer from the binder", cause=str(error))
-            await asyncio.sleep(RETRY_SECONDS)
+        while (reply := await self._ask_once(call, request)) is None:
+            pass
+        return reply
+
+    async def _ask_once(self, call: Call[Request, Reply], request: Request) -> Reply | None:
+        """None, after a pause, if the binder does not answer."""
+        try:
+            if self._ctx.leading:
+                return await self._ctx.bus.ask(call, request, ANSWER_SECONDS)
+        except BusError as error:
+            log.debug("no answer from the binder", cause=str(error))
+        await asyncio.sleep(RETRY_SECONDS)
+        return None
 
 
 async def announce(desk: Desk, decision: Decision) -> None:
