@@ -211,11 +211,12 @@ class Client:
         for root in ("/api", "/apis"):
             for group in self.request("GET", root, headers={"Accept": _DISCOVERY})["items"]:
                 group_name = group["metadata"].get("name", "")
-                version = group["versions"][0]
-                prefix = "/".join(filter(None, [root, group_name, version["version"]]))
-                for each in version.get("resources", ()):
-                    resource = _Resource(prefix, each["resource"], each["scope"] == "Namespaced")
-                    for name in (each["resource"], each["responseKind"]["kind"].lower()):
-                        resources.setdefault(name, resource)
-                        resources[f"{name}.{group_name}"] = resource
+                # The preferred version comes first, and need not have every kind of its group.
+                for version in group["versions"]:
+                    prefix = "/".join(filter(None, [root, group_name, version["version"]]))
+                    for each in version.get("resources", ()):
+                        found = _Resource(prefix, each["resource"], each["scope"] == "Namespaced")
+                        for name in (each["resource"], each["responseKind"]["kind"].lower()):
+                            resources.setdefault(name, found)
+                            resources.setdefault(f"{name}.{group_name}", found)
         return resources
