@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
@@ -50,7 +51,24 @@ def _read(path: Path) -> object:
         text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise ValueError("a settings file may have at most 1 MiB")
-        return yaml.safe_load(text)
+        # An editor or a template often leaves a `---` at the end.
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        if len(documents) > 1:
+            raise ValueError(f"it holds {len(documents)} YAML documents, and only one is read")
+        return documents[0] if documents else None
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets the second of two equal keys replace the first, which could drop a scope."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen: set[str] = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise ValueError(f"line {key.start_mark.line + 1}: `{key.value}` is set twice")
+            seen.add(key.value)
+        return node
 
 
 @contextmanager
@@ -59,6 +77,9 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise MusterError(f"cannot read the settings {path}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise MusterError(f"{path}: {line}{error.problem}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise MusterError(f"{path}: {' '.join(str(error).split())}") from error
 

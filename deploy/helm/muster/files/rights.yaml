@@ -1,0 +1,93 @@
+# What each service may do in Kubernetes, besides holding its own Lease.
+#
+#   everywhere: granted for the whole cluster
+#   inScope:    granted in the namespaces of settings.scope, or for the whole cluster without them
+#   shadow:     granted instead of both in shadow mode
+#
+# templates/_rights.tpl adds the kinds that the settings name.
+
+watcher:
+  # Pods of every namespace take room on the nodes, so the scope does not narrow these.
+  everywhere: &watches
+    - apiGroups: [""]
+      resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+      verbs: &watch [list, watch]
+    - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: *watch}
+    - {apiGroups: [batch], resources: [jobs], verbs: *watch}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *watch}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *watch}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: *watch}
+    - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: *watch}
+    - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: *watch}
+    - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: *watch}
+    - {apiGroups: [paddlepaddle.org], resources: [trainingjobs], verbs: *watch}
+    - {apiGroups: [scheduling.koordinator.sh], resources: [podmigrationjobs], verbs: *watch}
+    - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics], verbs: *watch}
+    - {apiGroups: [kubeflow.org], resources: [experiments, suggestions, trials], verbs: *watch}
+    - apiGroups: [kubeflow.org]
+      resources: &kubeflowJobs [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+      verbs: *watch
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: *watch}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: *watch}
+  shadow: *watches
+
+topology:
+  everywhere:
+    - &events {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [get]}
+    - {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
+
+binder:
+  everywhere:
+    - *events
+    # Annotations keep node autoscalers from removing a reserved node.
+    - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+    - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [create, get]}
+    - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}
+  inScope:
+    - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims, pods/status], verbs: [patch]}
+    - apiGroups: &podGroups [scheduling.volcano.sh, scheduling.x-k8s.io]
+      resources: [podgroups]
+      verbs: [get, patch]
+    - {apiGroups: *podGroups, resources: [podgroups/status], verbs: [patch]}
+
+autoscaler:
+  everywhere:
+    - *events
+  inScope:
+    - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, patch]}
+    # A TrainingJob is made of these three.
+    - {apiGroups: [apps], resources: [replicasets], verbs: &own [create, delete, get, patch]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [create, get, patch]}
+    - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: *own}
+    - {apiGroups: [paddlepaddle.org], resources: [trainingjobs], verbs: [get, patch]}
+    - {apiGroups: [paddlepaddle.org], resources: [trainingjobs/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+
+descheduler:
+  everywhere:
+    - *events
+    - &usage {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+    - apiGroups: [scheduling.koordinator.sh]
+      resources: [podmigrationjobs]
+      verbs: [create, delete, patch]
+    - {apiGroups: [scheduling.koordinator.sh], resources: [podmigrationjobs/status], verbs: [patch]}
+  shadow:
+    - *usage
+
+suggester:
+  everywhere:
+    - *events
+  inScope:
+    - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [get]}
+    - {apiGroups: [kubeflow.org], resources: [suggestions, trials], verbs: *own}
+    - apiGroups: [kubeflow.org]
+      resources: [experiments/status, suggestions/status, trials/status]
+      verbs: [patch]
+    # Trials' templates, and their metrics.
+    - {apiGroups: [""], resources: [configmaps, pods/log], verbs: [get]}
+    - {apiGroups: [batch], resources: [jobs], verbs: &run [create, delete]}
+    - {apiGroups: [kubeflow.org], resources: *kubeflowJobs, verbs: *run}
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: *run}

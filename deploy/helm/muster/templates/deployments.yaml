@@ -1,0 +1,140 @@
+{{- /* In a rolling update, a shadow binder would tell a real allocator that its pods are bound. */}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace "muster-binder" }}
+{{- if ne (has "--shadow" (first .spec.template.spec.containers).args) $.Values.shadow }}
+{{- fail "An upgrade cannot change `shadow`, as the two modes must not share a bus: uninstall, and install again" }}
+{{- end }}
+{{- end }}
+
+{{- $caSecret := include "muster.caSecret" . }}
+{{- $certificateSecret := .Values.nats.external.certificateSecret }}
+{{- range $name, $service := include "muster.services" . | fromYaml }}
+{{- $this := list $ $name }}
+{{- $isConsole := eq $name "console" }}
+{{- $onLoopback := and $isConsole (not $service.expose) }}
+{{- $replicas := dig "replicas" $.Values.replicas $service | int }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "muster.metadata" $this | nindent 2 }}
+spec:
+  {{- /* Without Leases, two replicas would both decide, and report everything twice. */}}
+  replicas: {{ ternary (min $replicas 1) $replicas $.Values.shadow }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: {{ ternary 0 1 $.Values.shadow }}, maxUnavailable: {{ ternary 1 0 $.Values.shadow }}}
+  selector:
+    matchLabels:
+      {{- include "muster.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "muster.labels" $this | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "muster.settingsFiles" $ | sha256sum }}
+        checksum/secrets: {{ include "muster.generatedSecrets" $ | sha256sum }}
+        {{- with $.Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- include "muster.podSpec" $ | nindent 6 }}
+      serviceAccountName: muster-{{ $name }}
+      automountServiceAccountToken: {{ not $isConsole }}
+      tolerations: {{ toJson $.Values.tolerations }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "muster.selector" $this | nindent 20 }}
+      containers:
+        - name: {{ $name }}
+          image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [muster]
+          args:
+            - run
+            - {{ $name }}
+            - {{ print "--nats=" (include "muster.natsUrl" $) | quote }}
+            - --config=/etc/muster/settings.yaml
+            - {{ print "--http-host=" (ternary "127.0.0.1" $.Values.listenAddress $onLoopback) | quote }}
+            - --http-port=8080
+            {{- range $.Values.schedulerNames }}
+            - {{ print "--scheduler-name=" . | quote }}
+            {{- end }}
+            {{- if $.Values.shadow }}
+            - --shadow
+            {{- end }}
+          env:
+            {{- include "muster.natsVariables" $this | trim | nindent 12 }}
+            {{- with $.Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- if not $onLoopback }}
+          ports:
+            - {name: http, containerPort: 8080}
+          {{- end }}
+          {{- /* Liveness is patient, as rebuilding the picture of a large cluster holds up all else. */}}
+          {{- range $probe, $check := dict
+            "startupProbe" (dict "path" "/healthz" "period" 2 "failures" 60)
+            "livenessProbe" (dict "path" "/healthz" "period" 20 "failures" 6)
+            "readinessProbe" (dict "path" "/readyz" "period" 5 "failures" 3)
+          }}
+          {{ $probe }}:
+            {{- if $onLoopback }}
+            exec:
+              command:
+                - python
+                - -c
+                - from http.client import HTTPConnection as C; c = C("127.0.0.1:8080"); c.request("GET", "{{ $check.path }}"); exit(c.getresponse().status != 200)
+            {{- else }}
+            httpGet: {path: {{ $check.path }}, port: http}
+            {{- end }}
+            periodSeconds: {{ $check.period }}
+            failureThreshold: {{ $check.failures }}
+            timeoutSeconds: 5
+          {{- end }}
+          resources: {{ toJson $service.resources }}
+          securityContext:
+            {{- include "muster.containerSecurity" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: settings, mountPath: /etc/muster, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
+            {{- if $caSecret }}
+            - {name: nats-ca, mountPath: /etc/nats-ca, readOnly: true}
+            {{- end }}
+            {{- if $certificateSecret }}
+            - {name: nats-client, mountPath: /etc/nats-client, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: settings
+          configMap: {name: muster-settings}
+        - name: scratch
+          emptyDir: {sizeLimit: 64Mi}
+        {{- if $caSecret }}
+        - name: nats-ca
+          secret:
+            secretName: {{ quote $caSecret }}
+            items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+        {{- if $certificateSecret }}
+        - name: nats-client
+          secret: {secretName: {{ quote $certificateSecret }}}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "muster.metadata" $this | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # While NATS is away no replica is ready, which must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "muster.selector" $this | nindent 6 }}
+{{- end }}
