@@ -1,32 +1,42 @@
 """Answers `muster.insight.*`, each question in a copy of the allocator between two passes."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar, cast
 
 import msgspec
+import structlog
 
 from services.allocator.copies import Copy, CopyFailed
-from services.allocator.core.allocator import Allocator
 from services.allocator.desk import Desk
-from services.allocator.insight.forecast import Patience
+from services.allocator.insight.forecast import outlook
+from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.prospects import try_job
 from services.allocator.insight.status import status
 from services.allocator.insight.why import why
-from shared.messages.insight import SAVE, STATUS, TRY, WHY, Saved, SaveRequest
+from shared.messages.insight import SAVE, STATUS, TRY, WHY, Estimate, Saved, SaveRequest
 from shared.messages.subject import Call
 from shared.snapshot import take_snapshot
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
-Answerer = Callable[[Allocator, Request, float, Patience], Reply]
+Answerer = Callable[[Inquiry, Request], Reply]
 
 MOST_COPIES = 2
 MOST_QUESTIONS = 64  # under way or waiting for a copy
 # Once a copy has had so much processor time, it searches and looks ahead no further.
-PATIENCE_SECONDS = 0.5
+ANSWER_SECONDS = 0.5
+OUTLOOK_SECONDS = 10.0
+# The same on the clock, for a copy that a busy machine starves.
+STARVED_SECONDS = 20.0
+# While answers run out of time, an outlook is made so often, and believed for so long.
+OUTLOOK_INTERVAL = 60.0
+OUTLOOK_LIFE = 300.0
+
+log = structlog.get_logger()
 
 
 class Questions:
@@ -34,10 +44,12 @@ class Questions:
         self._desk = desk
         self._copies = asyncio.Semaphore(MOST_COPIES)
         self._open = 0
+        self._outlook: dict[str, Estimate] = {}
+        self._outlook_begun = -math.inf
 
     async def take(self) -> None:
         await self._offer(STATUS, status)
-        await self._offer(WHY, partial(why, traces=self._desk.traces))
+        await self._offer(WHY, why)
         await self._offer(TRY, try_job)
         await self._offer(SAVE, _save)
 
@@ -47,24 +59,47 @@ class Questions:
     async def _answer(self, answerer: Answerer[Request, Reply], request: Request) -> Reply:
         if self._open >= MOST_QUESTIONS:
             raise CopyFailed(f"{MOST_QUESTIONS} questions are waiting already; try again")
+        began = time.monotonic()
+        if began > self._outlook_begun + OUTLOOK_LIFE:
+            self._outlook = {}
         self._open += 1
         try:
-            async with self._copies:
-                async with self._desk.turn(wake=False) as core:
-                    copy = Copy(lambda: encoded_answer(answerer, core, request))
-                # The reply goes out as the copy encoded it.
-                return cast(Reply, msgspec.Raw(await copy.result()))
+            reply = await self._in_a_copy(lambda asked: answerer(asked, request), ANSWER_SECONDS)
         finally:
             self._open -= 1
+        now = time.monotonic()
+        slow = now > began + ANSWER_SECONDS
+        if slow and len(self._desk.core.line) and now > self._outlook_begun + OUTLOOK_INTERVAL:
+            self._outlook_begun = now
+            self._desk.ctx.spawn(self._look_ahead())
+        return cast(Reply, msgspec.Raw(reply))  # It goes out as the copy encoded it.
+
+    async def _look_ahead(self) -> None:
+        try:
+            estimates = await self._in_a_copy(outlook, OUTLOOK_SECONDS)
+            self._outlook = msgspec.json.decode(estimates, type=dict[str, Estimate])
+        except (CopyFailed, OSError) as error:
+            self._outlook = {}
+            log.warning("cannot look ahead", cause=str(error))
+
+    async def _in_a_copy(self, work: Callable[[Inquiry], object], seconds: float) -> bytes:
+        def encoded() -> bytes:
+            spent, starved = time.process_time() + seconds, time.monotonic() + STARVED_SECONDS
+
+            def patience() -> bool:
+                return time.process_time() < spent and time.monotonic() < starved
+
+            inquiry = Inquiry(desk.core, time.time(), patience, desk.traces, self._outlook)
+            return msgspec.json.encode(work(inquiry))
+
+        desk = self._desk
+        async with self._copies:
+            async with desk.turn(wake=False):
+                copy = Copy(encoded)
+            return await copy.result()
 
 
-def encoded_answer(answerer: Answerer[Request, Reply], core: Allocator, request: Request) -> bytes:
-    until = time.process_time() + PATIENCE_SECONDS
-    reply = answerer(core, request, time.time(), lambda: time.process_time() < until)
-    return msgspec.json.encode(reply)
-
-
-def _save(core: Allocator, _request: SaveRequest, now: float, _patience: Patience) -> Saved:
-    books = core.books
-    snapshot = take_snapshot(books.state, books.settings, books.schedulers, now)
+def _save(inquiry: Inquiry, _request: SaveRequest) -> Saved:
+    books = inquiry.core.books
+    snapshot = take_snapshot(books.state, books.settings, books.schedulers, inquiry.now)
     return Saved(file=msgspec.Raw(msgspec.json.encode(snapshot)))

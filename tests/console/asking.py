@@ -5,6 +5,8 @@ import asyncio
 import msgspec
 
 from services.allocator.copies import Copy
+from services.allocator.insight.forecast import outlook
+from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.prospects import try_job
 from services.allocator.insight.status import status
 from services.allocator.insight.why import why
@@ -35,13 +37,18 @@ def lasting(run_time):
     return {"annotations": {names.RUN_TIME: run_time}}
 
 
-def ask_status(world, patient=True, **fields):
-    return _ask(world, insight.STATUS, status, insight.StatusRequest(**fields), patient)
+def ask_status(world, patient=True, earlier=None, **fields):
+    request = insight.StatusRequest(**fields)
+    return _ask(world, insight.Status, lambda it: status(it, request), patient, earlier)
+
+
+def ask_outlook(world):
+    return _ask(world, dict[str, insight.Estimate], outlook)
 
 
 def ask_why(world, name, namespace="", patient=True):
     request = insight.WhyRequest(name=name, namespace=namespace)
-    return _ask(world, insight.WHY, lambda *given: why(*given, traces={}), request, patient)
+    return _ask(world, insight.WhyReply, lambda it: why(it, request), patient)
 
 
 def explain(world, name, **options):
@@ -51,11 +58,11 @@ def explain(world, name, **options):
 
 
 def ask_try(world, *manifests):
-    return _ask(world, insight.TRY, try_job, insight.TryRequest(manifests=manifests), True)
+    request = insight.TryRequest(manifests=manifests)
+    return _ask(world, insight.TryReply, lambda it: try_job(it, request))
 
 
-def _ask(world, call, answerer, request, patient):
-    def work():
-        return msgspec.json.encode(answerer(world.core, request, world.now, lambda: patient))
-
-    return msgspec.json.decode(asyncio.run(Copy(work).result()), type=call.reply)
+def _ask(world, reply, answerer, patient=True, earlier=None):
+    inquiry = Inquiry(world.core, world.now, lambda: patient, outlook=earlier or {})
+    copy = Copy(lambda: msgspec.json.encode(answerer(inquiry)))
+    return msgspec.json.decode(asyncio.run(copy.result()), type=reply)

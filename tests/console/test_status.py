@@ -7,7 +7,7 @@ import pytest
 from shared.messages.insight import Room
 from shared.model import names
 from shared.model.amounts import GPU
-from tests.console.asking import ask_status, in_racks, lasting, one_rack
+from tests.console.asking import ask_outlook, ask_status, in_racks, lasting, one_rack
 from tests.support.builders import node, pod, workload
 from tests.support.scheduling import START, World, gang, in_queue, queue
 
@@ -112,10 +112,19 @@ def test_a_start_is_known_only_as_far_as_run_times_are_declared():
 
     assert starts(status) == {"second": 3000, "third": None}
     assert "run times are unknown" in status.waiting[1].estimate.note
-    hurried = ask_status(world, patient=False)
-    assert starts(hurried) == starts(status)
-    assert "too far ahead" in hurried.waiting[1].estimate.note
     assert starts(ask_status(world.wait(3001))) == {"second": None, "third": None}
+
+
+def test_an_answer_that_has_no_time_falls_back_on_the_reservation_and_the_outlook():
+    line = [gang(name, 8, age=age, **lasting("1h")) for age, name in enumerate("cba")]
+    world = World(node("n"), line).run()
+
+    hurried = ask_status(world, patient=False)
+    informed = ask_status(world, patient=False, earlier=ask_outlook(world))
+
+    assert starts(hurried) == {"b": 3600, "c": None}
+    assert "ask again" in hurried.waiting[1].estimate.note
+    assert starts(informed) == {"b": 3600, "c": 7200}
 
 
 def test_a_preemptor_starts_when_its_victims_grace_ends():

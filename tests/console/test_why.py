@@ -167,6 +167,7 @@ def test_an_unknown_name_gets_near_ones_and_a_common_one_its_namespaces():
     ("records", "said"),
     [
         ([pod("j", scheduler="other")], "its schedulerName is other, not muster"),
+        ([JOB, pod("p", owner=JOB.ref, scheduler="other")], "Job default/j is not Muster's"),
         (gang("j", 2, scheduler="volcano"), "its schedulerName is volcano, not muster"),
         ([pod_group("j", 2)], "is waiting: 0 of 2 pods exist"),
         ([pod("member", group="j")], "PodGroup default/j does not exist"),

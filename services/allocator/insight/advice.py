@@ -7,7 +7,7 @@ from services.allocator.core.allocator import Allocator
 from services.allocator.core.line import Stage
 from services.allocator.core.queues import weight_of
 from services.allocator.core.turns import in_order, outranks
-from services.allocator.insight.forecast import Patience
+from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.variations import Variations
 from shared.gangs.gang import Gang
 from shared.placement import fits
@@ -25,8 +25,9 @@ class Advice(NamedTuple):
     fits_empty_cluster: bool | None = None
 
 
-def advise(core: Allocator, gang: Gang, now: float, patience: Patience) -> Advice:
+def advise(inquiry: Inquiry, gang: Gang) -> Advice:
     """For a gang that waits to start."""
+    core, now, patience = inquiry.core, inquiry.now, inquiry.patience
     lane, judge = core.line.lane_of(gang.key), _Judge(core, gang, now)
     if lane is None:
         obstacle = core.entrance.obstacle(gang, now)

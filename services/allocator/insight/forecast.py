@@ -4,22 +4,21 @@ Each gang ends when it said that it would. Nothing new arrives, and no evicted g
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from heapq import heapify, heappop, heappush
 
 from services.allocator.core import offline
 from services.allocator.core.actions import Action, AskForMoves, Bind
-from services.allocator.core.allocator import Allocator
 from services.allocator.core.line import Stage
+from services.allocator.core.turns import in_order
+from services.allocator.insight.inquiry import Inquiry
 from shared.gangs.gang import Gang
 from shared.messages.insight import Estimate
 from shared.messages.plan import BindOutcome, Verdict
 from shared.messages.room import Proposal
 from shared.model import names
-from shared.model.durations import format_duration
 from shared.model.kinds import Kind
-
-Patience = Callable[[], bool]  # whether there is time for more work
 
 # Among many gangs, this part of them ends between one pass and the next.
 BATCH_SHARE = 0.04
@@ -28,15 +27,16 @@ SHORT_TIMER_SECONDS = 10.0
 
 _DECLARED = "by declared run times"
 _UNKNOWN = f"run times are unknown: work in its way has no {names.RUN_TIME}, or has overrun it"
+_HASTY = Estimate(note="too far ahead to work out at once; ask again in a minute")
 _NEVER = -math.inf  # on the active clock, so that no gang's release falls due
 
 
 class Forecast:
     """It uses up the core that it is given."""
 
-    def __init__(self, core: Allocator, now: float) -> None:
-        self._core, self._books = core, core.books
-        self._began = self._now = now
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry, self._core, self._books = inquiry, inquiry.core, inquiry.core.books
+        self._now = inquiry.now
         self._estimates: dict[str, Estimate] = {}
         self._ends: list[tuple[float, str]] = []  # of gangs, as a heap
         self._exits: dict[str, float] = {}  # of terminating pods, by their keys
@@ -60,7 +60,7 @@ class Forecast:
             self._exits.setdefault(pod.key, pod.deleted_at or now + pod.grace)
         return actions
 
-    def estimates(self, keys: Iterable[str], patience: Patience) -> dict[str, Estimate]:
+    def estimates(self, keys: Iterable[str]) -> dict[str, Estimate]:
         """For gangs that wait. It can be asked once."""
         keys, line = list(keys), self._core.line
         fallbacks = {key: self._without_looking_ahead(key) for key in keys}
@@ -70,11 +70,9 @@ class Forecast:
         ends = ((_end(gang), gang.key) for gang in self._books.gangs if gang.run_time is not None)
         self._ends = [(time, key) for time, key in ends if time > self._now]
         heapify(self._ends)
-        while awaited - self._estimates.keys() and (time := self._next_event()) < math.inf:
-            if not patience():
-                ahead = format_duration(self._now - self._began)
-                far = Estimate(note=f"too far ahead to work out; not within {ahead}")
-                fallbacks |= {key: far for key in awaited if fallbacks[key].start is None}
+        while not awaited <= self._estimates.keys() and (time := self._next_event()) < math.inf:
+            if not self._inquiry.patience():
+                fallbacks |= {k: self._in_haste(k) for k in awaited if fallbacks[k].start is None}
                 break
             self._advance(time)
             self.settle()
@@ -89,6 +87,12 @@ class Forecast:
         if reservation and reservation.gang == key and (reservation.start or 0) > self._now:
             return Estimate(start=reservation.start, note=_DECLARED)
         return Estimate(note=_UNKNOWN)
+
+    def _in_haste(self, key: str) -> Estimate:
+        earlier = self._inquiry.outlook.get(key)
+        if earlier and (earlier.start is None or earlier.start > self._now):
+            return earlier
+        return _HASTY
 
     def _started(self, key: str) -> None:
         if key not in self._estimates:
@@ -119,6 +123,15 @@ class Forecast:
         for key in pods:
             self._exits.pop(key, None)
             self._core.apply(Kind.PODS, self._books.state.pods.pop(key), None)
+
+
+def outlook(inquiry: Inquiry) -> dict[str, Estimate]:
+    """For the whole line."""
+    core = inquiry.core
+    keys = in_order(core.books, core.line)
+    estimates = Forecast(replace(inquiry, outlook={})).estimates(keys)
+    far = Estimate(note="too far ahead to work out")
+    return {key: far if each is _HASTY else each for key, each in estimates.items()}
 
 
 def _end(gang: Gang) -> float:

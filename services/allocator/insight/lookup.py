@@ -1,5 +1,6 @@
 """Finds what a user means by a name: a PodGroup, a pod, or an owner of pods."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -47,11 +48,15 @@ def find(books: Books, text: str, namespace: str) -> list[Subject]:
     if len(qualifiers) > 2:
         return []
     found: dict[str, Subject] = {}
-    for subject in _called(books, name):
-        if namespace in ("", subject.namespace) and _is_qualified(subject, qualifiers):
-            best = found.setdefault(subject.namespace, subject)
-            if subject.gangs and not best.gangs:
-                found[subject.namespace] = subject
+    # Looking at every pod is slow in a large cluster, and so comes last.
+    for search in (_above_pods, _among_pods):
+        for subject in search(books, name):
+            if namespace in ("", subject.namespace) and _is_qualified(subject, qualifiers):
+                best = found.setdefault(subject.namespace, subject)
+                if (subject.gangs or subject.pods) and not best.gangs:
+                    found[subject.namespace] = subject
+        if any(subject.gangs for subject in found.values()):
+            break
     return [found[DEFAULT]] if DEFAULT in found else [found[each] for each in sorted(found)]
 
 
@@ -73,7 +78,7 @@ def near_names(state: State, text: str) -> tuple[str, ...]:
     return tuple(near)[:NEAR_NAMES]
 
 
-def _called(books: Books, name: str) -> Iterator[Subject]:
+def _above_pods(books: Books, name: str) -> Iterator[Subject]:
     state, gangs = books.state, books.gangs
     owners: dict[ObjectRef, list[str]] = {}  # with the gangs of the PodGroups that they own
     for group in state.groups():
@@ -89,19 +94,28 @@ def _called(books: Books, name: str) -> Iterator[Subject]:
             owners.setdefault(workload.ref, [])
         if workload.owner and workload.owner.name == name:
             owners.setdefault(workload.owner, [])
-    namesakes, foreign = [], {}
-    for pod in state.pods.values():
+    for owner, keys in owners.items():
+        yield _owner(books, owner, keys, gangs.owned_by(owner.uid))
+
+
+def _among_pods(books: Books, name: str) -> Iterator[Subject]:
+    """Pods, and the owners that only their pods tell of."""
+    namesakes, owned = [], defaultdict(list)
+    for pod in books.state.pods.values():
         if pod.name == name:
             namesakes.append(pod)
         if pod.owner and pod.owner.name == name:
-            owners.setdefault(pod.owner, [])
-            foreign[pod.owner.uid] = pod
-    for owner, keys in owners.items():
-        pods = gangs.owned_by(owner.uid) or [*filter(None, [foreign.get(owner.uid)])]
-        keys = list(dict.fromkeys([*_keys(books, pods), *keys]))
-        yield Subject(owner.kind, owner.namespace, name, keys, pods, state.workloads.get(owner.uid))
+            owned[pod.owner].append(pod)
+    for owner, pods in owned.items():
+        yield _owner(books, owner, [], pods)
     for pod in namesakes:
         yield Subject("Pod", pod.namespace, name, _keys(books, [pod]), [pod])
+
+
+def _owner(books: Books, owner: ObjectRef, groups: list[str], pods: list[Pod]) -> Subject:
+    keys = list(dict.fromkeys([*_keys(books, pods), *groups]))
+    workload = books.state.workloads.get(owner.uid)
+    return Subject(owner.kind, owner.namespace, owner.name, keys, pods, workload)
 
 
 def _keys(books: Books, pods: list[Pod]) -> list[str]:

@@ -10,7 +10,8 @@ from services.allocator.core.allocator import Allocator
 from services.allocator.core.books import Books
 from services.allocator.insight.advice import advise
 from services.allocator.insight.census import Census
-from services.allocator.insight.forecast import Forecast, Patience
+from services.allocator.insight.forecast import Forecast
+from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.submission import Submission
 from shared.gangs.gang import Gang
 from shared.messages.insight import Displaced, GangState, Outcome, Prospect, TryReply, TryRequest
@@ -25,8 +26,9 @@ GANGS_ADVISED = 10
 _MOVES = "moving other work might also make room, which only a real submission is checked for"
 
 
-def try_job(core: Allocator, request: TryRequest, now: float, patience: Patience) -> TryReply:
-    books, forecast = core.books, Forecast(core, now)
+def try_job(inquiry: Inquiry, request: TryRequest) -> TryReply:
+    core, books, now = inquiry.core, inquiry.core.books, inquiry.now
+    forecast = Forecast(inquiry)
     try:
         submission = Submission(books.state, request.manifests, request.namespace, now)
         pods = _made_ours(books, submission)
@@ -43,11 +45,11 @@ def try_job(core: Allocator, request: TryRequest, now: float, patience: Patience
     for number, key in enumerate(keys):
         prospect = _prospect(books, census, books.gangs[key])
         if prospect.outcome is Outcome.WAITS and number < GANGS_ADVISED:
-            advice = advise(core, books.gangs[key], now, patience)
+            advice = advise(inquiry, books.gangs[key])
             prospect = replace(prospect, changes=advice.changes, advice=advice.text)
         prospects.append(prospect)
         submission.notes += books.gangs[key].warnings
-    estimates = forecast.estimates(keys, patience)
+    estimates = forecast.estimates(keys)
     return TryReply(
         time=now,
         prospects=tuple(

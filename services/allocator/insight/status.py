@@ -2,16 +2,17 @@
 
 from msgspec.structs import replace
 
-from services.allocator.core.allocator import Allocator
 from services.allocator.insight.census import Census, elastic_jobs
 from services.allocator.insight.floor import Floor
-from services.allocator.insight.forecast import Forecast, Patience
+from services.allocator.insight.forecast import Forecast
+from services.allocator.insight.inquiry import Inquiry
 from shared.gangs.gang import Gang
 from shared.messages.insight import Status, StatusRequest
 from shared.model.amounts import gpus
 
 
-def status(core: Allocator, request: StatusRequest, now: float, patience: Patience) -> Status:
+def status(inquiry: Inquiry, request: StatusRequest) -> Status:
+    core, now = inquiry.core, inquiry.now
     census, floor = Census(core, now), Floor(core.books)
     waiting, running = census.waiting, census.running
     if request.namespace:
@@ -29,7 +30,7 @@ def status(core: Allocator, request: StatusRequest, now: float, patience: Patien
         elastic=tuple(elastic_jobs(core.books, request.namespace)),
         nodes=floor.nodes(census.running) if request.nodes else (),
     )
-    estimates = Forecast(core, now).estimates((gang.key for gang in present.waiting), patience)
+    estimates = Forecast(inquiry).estimates(gang.key for gang in present.waiting)
     return replace(
         present, waiting=tuple(replace(g, estimate=estimates[g.key]) for g in present.waiting)
     )

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from services.allocator.core.books import Books
-from services.allocator.insight.forecast import Patience
+from services.allocator.insight.inquiry import Patience
 from shared.gangs.gang import Gang
 from shared.gangs.membership import gang_owner
 from shared.model import names

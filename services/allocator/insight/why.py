@@ -1,15 +1,14 @@
 """The answer to `muster why`."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from services.allocator.core.allocator import Allocator
 from services.allocator.core.books import Books
 from services.allocator.insight.advice import Advice, advise
 from services.allocator.insight.census import Census, elastic_job
-from services.allocator.insight.forecast import Forecast, Patience
+from services.allocator.insight.forecast import Forecast
+from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.lookup import NEAR_NAMES, Subject, find, near_names
 from shared.gangs.elastic import elastic_owner
 from shared.gangs.gang import Gang
@@ -23,15 +22,13 @@ from shared.telemetry.tracing import trace_id
 _NAME_ECHOED = 300
 
 
-def why(
-    core: Allocator, request: WhyRequest, now: float, patience: Patience, traces: Mapping[str, str]
-) -> WhyReply:
-    """`traces` has a traceparent by gang."""
+def why(inquiry: Inquiry, request: WhyRequest) -> WhyReply:
+    core = inquiry.core
     name = request.name[:_NAME_ECHOED]
     match find(core.books, request.name, request.namespace):
         case [subject]:
-            explanation = _explain(core, subject, now, patience)
-            if explanation.gang and (trace := traces.get(explanation.gang.key)):
+            explanation = _explain(inquiry, subject)
+            if explanation.gang and (trace := inquiry.traces.get(explanation.gang.key)):
                 explanation = replace(explanation, trace_id=trace_id(trace))
             return WhyReply(explanation=explanation)
         case []:
@@ -47,8 +44,8 @@ def why(
     return WhyReply(error=error, near=near)
 
 
-def _explain(core: Allocator, subject: Subject, now: float, patience: Patience) -> Explanation:
-    books = core.books
+def _explain(inquiry: Inquiry, subject: Subject) -> Explanation:
+    core, books, now = inquiry.core, inquiry.core.books, inquiry.now
     gangs = [books.gangs[key] for key in subject.gangs]
     if account := _outside(books, subject):
         return Explanation(time=now, subject=subject.title, summary=f"{subject.title} {account}.")
@@ -57,7 +54,7 @@ def _explain(core: Allocator, subject: Subject, now: float, patience: Patience) 
     waiting = [gang for gang in census.waiting if gang.key in keys]
     gang = waiting[0] if waiting else max(gangs, key=lambda gang: (len(gang.bound), gang.created))
     summary = census.gang(gang)
-    advice = advise(core, gang, now, patience) if waiting else Advice()
+    advice = advise(inquiry, gang) if waiting else Advice()
     notes = [*gang.warnings]
     if len(gangs) > 1:
         notes.append(f"{subject.title} has {len(gangs)} gangs, of which {len(waiting)} wait")
@@ -78,7 +75,7 @@ def _explain(core: Allocator, subject: Subject, now: float, patience: Patience) 
         notes=tuple(notes),
     )
     if waiting:
-        estimate = Forecast(core, now).estimates([gang.key], patience)[gang.key]
+        estimate = Forecast(inquiry).estimates([gang.key])[gang.key]
         summary = replace(summary, estimate=estimate)
     return replace(explanation, gang=summary)
 

@@ -14,8 +14,9 @@ export function intoRacks(nodes) {
 }
 
 // The largest cells with which all racks show at once, or else small ones and a scroll bar.
+// Cells that are large already may not take the whole height.
 export function fittingPitch(racks, width, height) {
-  const fits = (pitch) => layOut(racks, width, pitch).height <= height;
+  const fits = (pitch) => layOut(racks, width, pitch).height <= (pitch > 12 ? 0.7 : 1) * height;
   return PITCHES.findLast(fits) ?? PITCHES[1];
 }
 

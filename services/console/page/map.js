@@ -187,7 +187,9 @@ function drawNode(pen, theme, box, pitch, highlighted) {
     const fill = cell.taken ? colour(cell.taken) : theme.free;
     if (cell.reserved) {
       square(cell, 0, colour(cell.reserved));
-      square(cell, Math.min(Math.ceil(size / 8), (size - 1) / 2), cell.taken ? fill : theme.rack);
+      const ring = Math.min(Math.ceil(size / 9), (size - 1) / 2);
+      square(cell, ring, theme.rack);
+      if (cell.taken) square(cell, pitch >= 9 ? ring + 1 : ring, fill);
     } else {
       square(cell, 0, fill);
     }

@@ -3,7 +3,16 @@
 import { html } from "./dom.js";
 import { duration, gangButton, gpus, number, plural, start } from "./format.js";
 
-const TONES = { bound: "good", evicted: "bad", released: "bad", shrunk: "warn", moved: "warn" };
+// One for each `Verb` of shared/messages/decision.py.
+export const TONES = {
+  bind: "good",
+  wait: "plain",
+  reserve: "accent",
+  evict: "bad",
+  shrink: "warn",
+  move: "warn",
+  release: "bad",
+};
 
 export const empty = (text) => html("p", { class: "empty" }, text);
 
