@@ -170,6 +170,7 @@ def test_what_is_left_over_or_left_undone(impostor):
         assert impostor.at_rest() == {4}
         kube.patch(kind, name, {"metadata": {"annotations": {key: None}}})
 
+    kube.delete("queues", "default")  # It shows what an earlier test's Muster last wrote.
     kube.add(queue("team"))
     assert impostor.at_rest() == {4}
     kube.patch("queues", "team", {"status": {"allocated": {GPU: "1"}}}, subresource="status")

@@ -1,0 +1,60 @@
+"""What a run leaves behind for whoever must find a fault's cause."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from tests.chaos.checker import world as w
+
+
+def save_evidence(stage, directory):
+    """`timeline.txt` interleaves faults and changes. `changes.jsonl` has the whole objects."""
+    changes = sorted(stage.recorder.changes, key=lambda change: change.version)
+    lines = [(time, f"*** {text}") for time, text in stage.journal]
+    lines += [(change.time, _summary(change)) for change in changes]
+    with (directory / "timeline.txt").open("w") as timeline:
+        for time, text in sorted(lines, key=lambda line: line[0]):
+            clock = datetime.fromtimestamp(time, UTC).time().isoformat("milliseconds")
+            print(clock, text, file=timeline)
+    with (directory / "changes.jsonl").open("w") as whole:
+        for change in changes:
+            print(json.dumps(asdict(change)), file=whole)
+
+
+def activity(changes):
+    """How much work of each kind a run saw: one in which nothing happens proves nothing."""
+    seen = set()
+    for change in changes:
+        manifest = change.manifest
+        facts = {"holds": (w.hold_of(manifest) or {}).get("id")}
+        if change.kind == "pods":
+            facts["binds"] = w.is_musters(manifest) and w.node_of(manifest)
+            facts["evictions"] = w.was_evicted(manifest)
+        elif change.kind == "jobs":
+            facts["resizes"] = w.annotation(manifest, "muster.dev/resized-at")
+            facts["completed jobs"] = bool(w.condition(manifest, "Complete"))
+        elif change.kind == "migrations":
+            facts["moves"] = manifest.get("status", {}).get("phase") == "Succeeded"
+        elif change.kind == "trials":
+            facts["trials"] = w.condition(manifest, "Succeeded").get("status") == "True"
+        seen |= {(what, w.uid(manifest), value) for what, value in facts.items() if value}
+    return Counter(what for what, _, _ in seen)
+
+
+def _summary(change):
+    manifest = change.manifest
+    waiting = w.condition(manifest, "PodScheduled")
+    hold = w.hold_of(manifest)
+    facts = [
+        change.kind,
+        w.name(manifest),
+        "gone" if change.deleted else "deletionTimestamp" in manifest["metadata"] and "terminating",
+        manifest.get("spec", {}).get("nodeName"),
+        manifest.get("status", {}).get("phase"),
+        w.was_evicted(manifest) and "evicted",
+        waiting.get("reason") and f"{waiting['reason']}: {waiting.get('message')}",
+        hold and f"hold {hold['id']}",
+        w.annotation(manifest, w.RESERVED),
+    ]
+    return " ".join(filter(None, facts))

@@ -1,0 +1,161 @@
+"""Rounds of faults, each followed by a calm in which the cluster must come right."""
+
+import heapq
+import itertools
+import time
+
+from services.sandbox.waiting import TimedOut, wait_for
+from tests.chaos.checker import world as w
+from tests.chaos.checker.history import Tolerance, check_history, check_requests
+from tests.chaos.checker.rest import check_rest
+from tests.chaos.checker.world import Violation
+from tests.chaos.faults import FAULTS
+from tests.support.objects import gang
+
+FAULTS_A_ROUND = 50
+FAULTS_A_BURST = 5
+FAULT_SECONDS = 1.5
+LONGEST_LULL = 40.0
+WORKLOAD_SECONDS = 0.7
+# Covers a failover, a release, a back-off and the expiry of a hold.
+REST_TIMEOUT = 180.0
+
+
+class Run:
+    def __init__(self, stage, on_fault=lambda: None):
+        self.faults = 0
+        self._stage = stage
+        self._on_fault = on_fault
+        self._deck = []
+        self._steps = []
+        self._order = itertools.count()
+        self._crashes = []
+
+    def play(self, faults):
+        """Returns the violations. It stops at the first round that has any."""
+        stage = self._stage
+        stage.workload.begin()
+        violations = []
+        while self.faults < faults and not violations:
+            self._round(min(self.faults + FAULTS_A_ROUND, faults))
+            violations = self._rest(lambda: []) + self._check_past()
+        return violations or self._rest(self._unfinished) or self._finish()
+
+    def _round(self, until):
+        self._stage.workload.begin_round()
+        self._start(self._submit(until))
+        self._start(self._inject(until))
+        while self._steps:
+            due, _, steps = heapq.heappop(self._steps)
+            time.sleep(max(due - time.monotonic(), 0))
+            self._start(steps)
+            self._revive()
+        self._stage.note("calm")
+
+    def _start(self, steps):
+        """Take a generator's next step, and plan the one after it."""
+        if (seconds := next(steps, None)) is not None:
+            heapq.heappush(self._steps, (time.monotonic() + seconds, next(self._order), steps))
+
+    def _submit(self, until):
+        while self.faults < until:
+            self._stage.workload.step()
+            yield WORKLOAD_SECONDS
+
+    def _inject(self, until):
+        """Faults are dealt from a shuffled deck, so that every kind comes up."""
+        stage = self._stage
+        while self.faults < until:
+            yield stage.random.uniform(0.5, 1.5) * FAULT_SECONDS
+            self._deck = self._deck or stage.random.sample(FAULTS, len(FAULTS))
+            noted = len(stage.journal)
+            self._start(self._deck.pop()(stage))
+            if len(stage.journal) > noted:  # Otherwise it found nothing to act on.
+                self.faults += 1
+                self._on_fault()
+                if self.faults % FAULTS_A_BURST == 0:
+                    yield from self._until_next_bind()
+
+    def _until_next_bind(self):
+        """Faults that only ever met a Muster which was still down would prove little."""
+
+        def bound():
+            pods = self._stage.recorder.world()["pods"].values()
+            return {w.uid(pod) for pod in pods if w.is_musters(pod) and w.node_of(pod)}
+
+        before, deadline = bound(), time.monotonic() + LONGEST_LULL
+        while bound() <= before and time.monotonic() < deadline:
+            yield 0.2
+
+    def _revive(self):
+        for replica in self._stage.processes:
+            if not replica.running and replica not in self._stage.taken:
+                self._crashes.append(f"{replica.name} ended by itself: {replica.last_words()}")
+                replica.start(wait=False)
+
+    def _rest(self, further):
+        """Wait for one moment at which nothing is amiss. Returns what never came right."""
+        amiss = []
+
+        def at_rest():
+            self._revive()
+            self._stage.workload.tidy()
+            amiss[:] = check_rest(self._stage.recorder.world()) + further()
+            time.sleep(0.3 if amiss else 0)
+            return not amiss
+
+        try:
+            wait_for(at_rest, timeout=REST_TIMEOUT)
+            self._stage.note("at rest")
+        except TimedOut:
+            self._stage.note("no rest")
+        return amiss
+
+    def _unfinished(self):
+        return [Violation(4, f"{name} never ended") for name in self._stage.workload.unfinished()]
+
+    def _finish(self):
+        stage = self._stage
+        lost = [Violation(4, text) for text in stage.workload.miscounted_experiments()]
+        return lost or self._place_twins() or self._check_past()
+
+    def _place_twins(self):
+        """One gang twice in one state: for an allocator that lived through it, and a new one."""
+        stage = self._stage
+        stage.workload.end_elastic_jobs()
+        stage.workload.remove_bare_gangs()
+        for name in ("twin-a", "twin-b"):
+            if violations := self._rest(self._leaving):
+                return violations
+            stage.kube.add(gang(name, 5, gpus=2, labels={w.TWIN: "twin"}))
+            stage.kube.wait_bound(5, f"app={name}")
+            stage.workload.remove_gang(name)
+            if name == "twin-a":
+                for replica in stage.replicas["allocator"]:
+                    replica.stop()
+                stage.replicas["allocator"][0].start()
+                del stage.replicas["allocator"][1:]
+        return []
+
+    def _leaving(self):
+        self._stage.recorder.catch_up()
+        return [
+            Violation(4, f"{name} never went")
+            for name, pod in self._stage.recorder.world()["pods"].items()
+            if name.startswith(("elastic", "bare", "twin", "rival")) and not w.has_ended(pod)
+        ]
+
+    def _check_past(self):
+        stage = self._stage
+        stage.recorder.catch_up()
+        requests = [(each.method, each.path) for each in stage.proxy.writes()]
+        failures = self._crashes + [
+            f"{replica.name} met an exception: see {replica.log}"
+            for replica in stage.processes
+            if "Traceback (most recent call last)" in replica.output()
+        ]
+        return [
+            *check_history(list(stage.recorder.changes), Tolerance()),
+            *check_requests(requests),
+            *(Violation(4, text) for text in failures),
+        ]
