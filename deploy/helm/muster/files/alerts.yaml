@@ -56,7 +56,7 @@ groups:
         expr: |
           max by (namespace) (muster_gpus_stranded) >= 8
           and max by (namespace) (muster_gpus_stranded / muster_gpus_free) > 0.5
-          and sum by (namespace) (muster_gangs_waiting{cause="CAUSE"}) > 0
+          and sum by (namespace) (muster_gangs_waiting{cause=~"NotEnoughResources.*"}) > 0
         for: 1h
         labels: {severity: info}
         annotations:

@@ -48,6 +48,7 @@ binder:
     - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
     - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [persistentvolumeclaims, pods/status], verbs: [patch]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
     - apiGroups: &podGroups [scheduling.volcano.sh, scheduling.x-k8s.io]
       resources: [podgroups]
       verbs: [get, patch]

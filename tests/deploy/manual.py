@@ -1,0 +1,36 @@
+"""Runs the commands of a page of the manual."""
+
+import re
+import subprocess
+
+from services.sandbox.programs import path_with, program
+from tests.deploy.generated import ROOT
+
+# These need containers, or never end.
+_CANNOT_RUN = re.compile(r"docker |port-forward|--follow|make sandbox|pip install|^muster ")
+
+
+def commands(page):
+    """Each `sh` block, without the lines that cannot run in a test."""
+    blocks = re.findall("```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    kept = (filter(_can_run, block.splitlines(keepends=True)) for block in blocks)
+    return list(filter(None, map("".join, kept)))
+
+
+def run(blocks, plane, directory):
+    for name in ("deploy", "examples"):
+        (directory / name).symlink_to(ROOT / name)
+    env = {
+        "PATH": path_with(program("helm").parent, program("kubectl").parent),
+        "HOME": str(directory),
+        "KUBECONFIG": str(plane.kubeconfig),
+        "HELM_QPS": "1000",
+    }
+    for block in blocks:
+        shell = ["bash", "-euo", "pipefail", "-c", block]
+        done = subprocess.run(shell, cwd=directory, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, f"{block}\n{done.stderr}"
+
+
+def _can_run(line):
+    return not _CANNOT_RUN.search(line)
