@@ -45,6 +45,7 @@ class Books:
         self.foreign_changes: Keys = {}  # UIDs of other schedulers' pods
         self._terminating: dict[str, Pod] = {}
         self._doomed: dict[str, Pod] = {}  # as last seen; about to be evicted or scaled away
+        self._lifted: list[Held | Reservation] = []
         self._serial = count()
 
     def new_id(self, now: float) -> str:
@@ -128,15 +129,29 @@ class Books:
     @contextmanager
     def lifted(self, holds: Collection[Held] = (), *, reservation: bool = False) -> Iterator[None]:
         """As if this room were not promised."""
-        slots = [slot for held in holds for slot in held.left]
+        promises: list[Held | Reservation] = [*holds]
         if reservation and self.reservation:
-            slots += self.reservation.slots
-        if not slots:
+            promises.append(self.reservation)
+        # Blocks nest, and room that was lifted twice would be room that does not exist.
+        if not (promises := [each for each in promises if each not in self._lifted]):
             yield
             return
-        relief = [(held.hold.queue, slots_weight(held.left)) for held in holds if held.hold.queue]
-        with self.cluster.lifted(slots), self._relieved(relief):
-            yield
+        relief = [
+            (each.hold.queue, slots_weight(each.left))
+            for each in promises
+            if isinstance(each, Held) and each.hold.queue
+        ]
+        self._lifted += promises
+        try:
+            with self.cluster.lifted(_slots(promises)), self._relieved(relief):
+                yield
+        finally:
+            del self._lifted[-len(promises) :]
+
+    def withheld(self) -> list[Slot]:
+        """All promised room that is not lifted."""
+        promises: list[Held | Reservation] = [*self.holds, *filter(None, [self.reservation])]
+        return _slots([each for each in promises if each not in self._lifted])
 
     @contextmanager
     def _relieved(self, relief: list[tuple[str, Amounts]]) -> Iterator[None]:
@@ -173,3 +188,9 @@ class Books:
         self.gangs.remove(pod.uid)
         if hold := pod.annotations.get(names.CLAIMED_HOLD):
             self.holds.forget_use(hold, pod.uid)
+
+
+def _slots(promises: list[Held | Reservation]) -> list[Slot]:
+    return [
+        slot for each in promises for slot in (each.left if isinstance(each, Held) else each.slots)
+    ]

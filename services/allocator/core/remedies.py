@@ -70,6 +70,7 @@ class Remedies:
     def begin_pass(self) -> None:
         self._without_prey.clear()
         self._helped.clear()
+        self._reserving.begin_pass()
 
     def help(
         self,

@@ -19,12 +19,20 @@ class Reserving:
     def __init__(self, books: Books, line: Line, occupants: Occupants, alarms: Alarms) -> None:
         self._books, self._line, self._occupants, self._alarms = books, line, occupants, alarms
         self._revised = 0.0
+        self._had_it: set[str] = set()
+
+    def begin_pass(self) -> None:
+        self._had_it.clear()
 
     def reserve(self, demand: Demand, now: float) -> list[Action]:
         """Take the reservation for the gang, or move it to the room that is now due soonest."""
         books, key = self._books, demand.gang
         old = books.reservation
         is_own = old is not None and old.gang == key
+        # Priority counts within a queue and shares between them, so gangs can outrank in a circle.
+        if old and not is_own and key in self._had_it:
+            return []
+        self._had_it.add(key)
         if is_own and len(self._occupants.pods) > MANY_PODS and now < self._revised + 1:
             self._alarms.set(self._revised + 1, key)
             return []

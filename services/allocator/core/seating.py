@@ -64,15 +64,14 @@ class Seating:
         cluster = self._books.cluster
         need = weight_of(demand.pods[: demand.count])
         refused_on = self._setbacks.refused_on(gang.key)
-        lifted = [*holds, *yielding]
-        with self._books.lifted(lifted, reservation=reserved):
+        with self._books.lifted([*holds, *yielding], reservation=reserved):
             if self.admission.refusal(gang, need):
                 return None
             found = None
             if refused_on:
                 found = fit(cluster, replace(demand, never_nodes=demand.never_nodes | refused_on))
             if holds and not isinstance(found, Placement):
-                found = self._in_own_slots(demand, holds, lifted, reserved)
+                found = self._in_own_slots(demand, holds)
             if not isinstance(found, Placement) and (likely or fits(cluster, demand)):
                 found = yield from place(cluster, demand)
             if not isinstance(found, Placement):
@@ -97,16 +96,11 @@ class Seating:
         message = f"even on an empty cluster: {found.message}"
         return Reason(code=found.cause, message=message, more_nodes_help=True)
 
-    def _in_own_slots(
-        self, demand: Demand, holds: list[Held], lifted: list[Held], reserved: bool
-    ) -> Placement | None:
+    def _in_own_slots(self, demand: Demand, holds: list[Held]) -> Placement | None:
         """Promises on a node add up to what will be free, so one that is due waits for no other."""
         books = self._books
         own = _by_node(slot for held in holds for slot in held.left)
-        others = [slot for held in books.holds if held not in lifted for slot in held.left]
-        if books.reservation and not reserved:
-            others += books.reservation.slots
-        with books.cluster.lifted([slot for slot in others if slot.node in own]):
+        with books.cluster.lifted([slot for slot in books.withheld() if slot.node in own]):
             found = fit(books.cluster, replace(demand, only_nodes=frozenset(own)))
         if not isinstance(found, Placement):
             return None
