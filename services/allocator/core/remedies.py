@@ -84,6 +84,8 @@ class Remedies:
         first: bool,
     ) -> list[Action]:
         books = self._books
+        if gang.key in self._helped:
+            yielding = []  # Gangs can outrank each other in a circle, and must not go round it.
         case = _Case(lane, gang, demand, [*holds, *yielding], first, books.leaving(now), now)
         if held := books.holds.for_start(gang.key):
             if gang.key in self._helped or self._still_serves(case, held):
@@ -111,6 +113,7 @@ class Remedies:
         """Their gangs take their turn again, and may wait for whatever is left."""
         for held in yielding:
             self._books.holds.end(held.hold.id)
+            self._books.gangs.touch(held.hold.claimant.gang)
 
     def _still_serves(self, case: _Case, held: Held) -> bool:
         if self.orders.has_surprised(held.hold):

@@ -1,8 +1,7 @@
 """Finds nodes for a gang's pods in the room that it may use now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterable
-from typing import TypeVar
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -14,13 +13,10 @@ from services.allocator.core.queues import weight_of
 from services.allocator.core.setbacks import Setbacks
 from shared.gangs.gang import Gang
 from shared.messages.plan import Reason
-from shared.messages.topology import RankReply, RankRequest
 from shared.model.amounts import Amounts, add_into
 from shared.model.hold import Purpose, Slot
-from shared.placement import Cause, Demand, Misfit, Placement, fit, fits, place
-
-T = TypeVar("T")
-Asking = Generator[RankRequest, RankReply | None, T]  # work that may ask the topology service
+from shared.placement import Cause, Cluster, Demand, Misfit, Placement, fit, fits, place
+from shared.placement.problem import Asking
 
 
 class Seating:
@@ -39,10 +35,13 @@ class Seating:
         books = self._books
         if not books.holds:
             return []
+        # A gang that moves whole may have several owners, each with destinations of its own.
+        one_each = {pod.owner: pod for pod in reversed(gang.pending)}.values()
+        claimed = (held for pod in one_each for held in books.holds.claimed_by(gang.key, pod))
         # A destination is for the moved pod's replacement, and not for a sibling meanwhile.
         return [
             held
-            for held in books.holds.claimed_by(gang.key, gang.pending[0])
+            for held in dict.fromkeys(claimed)
             if held.hold.purpose is not Purpose.MOVE
             or not any(map(self._is_staying, held.hold.victims))
         ]
@@ -100,17 +99,15 @@ class Seating:
         """Promises on a node add up to what will be free, so one that is due waits for no other."""
         books = self._books
         own = _by_node(slot for held in holds for slot in held.left)
-        with books.cluster.lifted([slot for slot in books.withheld() if slot.node in own]):
-            found = fit(books.cluster, replace(demand, only_nodes=frozenset(own)))
-        if not isinstance(found, Placement):
-            return None
-        taken = _by_node(slots_for(demand.pods, found.nodes))
-        stays_within = all(
-            amount <= own[node].get(resource, 0)
-            for node, amounts in taken.items()
-            for resource, amount in amounts.items()
-        )
-        return found if stays_within else None
+        cluster, demand = books.cluster, replace(demand, only_nodes=frozenset(own))
+        with cluster.lifted([slot for slot in books.withheld() if slot.node in own]):
+            found = fit(cluster, demand)
+            if isinstance(found, Placement) and not _stays_within(demand, found, own):
+                # Packing has drawn its pods together, into room that others were promised.
+                cluster.withhold(excess := [_excess(cluster, *each) for each in own.items()])
+                found = fit(cluster, demand)
+                cluster.restore(excess)
+        return found if isinstance(found, Placement) and _stays_within(demand, found, own) else None
 
     def _is_staying(self, uid: str) -> bool:
         pod = self._books.gangs.pod(uid)
@@ -122,3 +119,18 @@ def _by_node(slots: Iterable[Slot]) -> dict[str, Amounts]:
     for slot in slots:
         add_into(totals[slot.node], slot.requests, slot.count)
     return totals
+
+
+def _stays_within(demand: Demand, found: Placement, own: dict[str, Amounts]) -> bool:
+    return all(
+        amount <= own[node].get(resource, 0)
+        for node, amounts in _by_node(slots_for(demand.pods, found.nodes)).items()
+        for resource, amount in amounts.items()
+    )
+
+
+def _excess(cluster: Cluster, node: str, amounts: Amounts) -> Slot:
+    """What is free on the node beyond these amounts."""
+    known = amounts.keys() & cluster.column.keys() if node in cluster.row else ()
+    free = {name: int(cluster.free[cluster.row[node], cluster.column[name]]) for name in known}
+    return Slot(node=node, requests={name: max(free[name] - amounts[name], 0) for name in free})

@@ -11,7 +11,7 @@ from services.allocator.core.holds import Held
 from services.allocator.core.line import Lane, Line, Stage
 from services.allocator.core.plans import Plans
 from services.allocator.core.remedies import Remedies
-from services.allocator.core.seating import Asking, Seating
+from services.allocator.core.seating import Seating
 from services.allocator.core.surplus import Surplus
 from services.allocator.core.turns import Turns, outranks
 from shared.gangs.gang import Gang
@@ -19,6 +19,7 @@ from shared.messages.topology import RankReply, RankRequest
 from shared.model import names
 from shared.model.hold import Purpose
 from shared.placement import Demand, Placement
+from shared.placement.problem import Asking
 
 Deciding = Generator[RankRequest | Action, RankReply | None, None]
 
@@ -133,6 +134,7 @@ class Walk:
     def _placed(self, lane: Lane, key: str) -> None:
         self._has_bound = True
         self._entrance.line_up(key, self._now)
+        self._entrance.line_up_changed(self._now)
         self._line.retry(lane)
 
     def _help(self, lane: Lane, gang: Gang, demand: Demand, holds: list[Held]) -> Deciding:
