@@ -48,7 +48,8 @@ class Cores:
 
     def _allocate(self) -> bool:
         actions = decide(self.allocator, self._world.now)
-        for action in actions:
+        # The pass counted its binds as made, and may have chosen one of their pods to go.
+        for action in sorted(actions, key=lambda action: not isinstance(action, Bind)):
             self._carry_out(action)
         return bool(actions)
 
