@@ -38,7 +38,14 @@ def integer(text: str | None) -> int | None:
 def role(pod: Pod) -> str:
     if name := pod.annotations.get(names.TASK_SPEC):
         return name
-    return next((pod.labels[key] for key in _ROLE_LABELS if key in pod.labels), "")
+    return _first_label(pod, _ROLE_LABELS) or ""
+
+
+def _first_label(pod: Pod, keys: tuple[str, ...]) -> str | None:
+    for key in keys:
+        if key in pod.labels:
+            return pod.labels[key]
+    return None
 
 
 def is_leader(pod: Pod) -> bool:
@@ -52,7 +59,8 @@ def is_leader(pod: Pod) -> bool:
 def index(pod: Pod) -> int:
     """The pod's number among those of its role, or -1."""
     for key in _INNER_RANK_LABELS:
-        if (number := integer(pod.labels.get(key) or pod.annotations.get(key))) is not None:
+        text = pod.labels.get(key) or pod.annotations.get(key)
+        if text and (number := integer(text)) is not None:
             return number
     suffix = _SUFFIX.search(pod.name)
     return int(suffix[0]) if suffix else -1
@@ -60,7 +68,7 @@ def index(pod: Pod) -> int:
 
 def rank(pod: Pod) -> tuple[bool, str, int, int, str]:
     """Sorts pods so that those which talk most to each other are neighbours."""
-    outer = next((pod.labels[key] for key in _OUTER_RANK_LABELS if key in pod.labels), None)
+    outer = _first_label(pod, _OUTER_RANK_LABELS)
     return (not is_leader(pod), role(pod), integer(outer) or 0, index(pod), pod.name)
 
 

@@ -1,6 +1,7 @@
 """Amounts of resources: whole numbers, CPU in thousandths and the rest in their own units."""
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 
 Amounts = dict[str, int]
 
@@ -32,8 +33,8 @@ def add_into(total: Amounts, amounts: Mapping[str, int], times: int = 1) -> None
 
 def summed(parts: Iterable[Mapping[str, int]]) -> Amounts:
     total: Amounts = {}
-    for part in parts:
-        add_into(total, part)
+    for part, run in groupby(parts):  # A gang's pods mostly request the same.
+        add_into(total, part, len(list(run)))
     return total
 
 

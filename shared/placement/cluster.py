@@ -76,7 +76,7 @@ class Cluster:
     def charge(self, pod: Pod) -> None:
         """Counts the pod against `pod.node`, in place of any earlier charge for it."""
         self._ledger.charge(pod)
-        if pod.mirror or (pod.owner is not None and pod.owner.kind == "DaemonSet"):
+        if pod.is_fixture:
             self._fixtures.charge(pod)
         elif pod.uid in self._fixtures.pods and self._fixtures is not self._ledger:
             self._fixtures.discharge(pod.uid)
@@ -108,12 +108,14 @@ class Cluster:
     def without(self, pods: Iterable[Pod]) -> Iterator[None]:
         """As if the pods were gone."""
         ledger = self._ledger
-        gone = [charged for pod in list(pods) if (charged := ledger.discharge(pod.uid))]
+        with ledger.in_bulk():
+            gone = [charged for pod in list(pods) if (charged := ledger.discharge(pod.uid))]
         try:
             yield
         finally:
-            for pod in gone:
-                ledger.charge(pod)
+            with ledger.in_bulk():
+                for pod in gone:
+                    ledger.charge(pod)
 
     @contextmanager
     def lifted(self, slots: Iterable[Slot]) -> Iterator[None]:

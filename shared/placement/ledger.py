@@ -1,7 +1,8 @@
 """What is taken on each node, and so what is free."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Ledger:
         self._table: NodeTable | None = None
         self._free: Counts = np.zeros((0, 0), np.int64)
         self._cells = self._free.data  # the same memory, where one cell is quicker to write
+        self._touched: set[str] | None = None
 
     def charge(self, pod: Pod) -> None:
         old = self.pods.get(pod.uid)
@@ -50,10 +52,23 @@ class Ledger:
         for resource, amount in requests.items():
             taken[resource] = taken.get(resource, 0) + amount * pods
         taken[PODS] = taken.get(PODS, 0) + pods
-        if self._table is not None:
+        if self._touched is not None:
+            self._touched.add(node)
+        elif self._table is not None:
             self.refresh(node)
         if not taken[PODS] and not any(taken.values()):
             del self._taken[node]
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Each node's free amounts are worked out once, at the end of the block."""
+        touched = self._touched = set[str]()
+        try:
+            yield
+        finally:
+            self._touched = None
+            for node in touched:
+                self.refresh(node)
 
     def free(self, table: NodeTable) -> Counts:
         if table is not self._table:

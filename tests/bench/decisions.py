@@ -19,7 +19,7 @@ from shared.model.shape import Toleration
 from shared.runtime.process import ALLOCATIONS_BETWEEN_COLLECTIONS
 from tests.bench.rig import report
 from tests.support.builders import node, pod
-from tests.support.scheduling import World, gang, queue
+from tests.support.scheduling import World, flat, gang, kind_of, queue
 
 QUEUES = [queue(f"team-{number}", weight=1 + number % 3) for number in range(8)]
 TOLERATIONS = (Toleration(key="nvidia.com/gpu", operator="Exists"),)
@@ -72,8 +72,13 @@ def mixed_gangs(gpus_in_all):
 
 def timed(world, records):
     """Seconds from the records' arrival to the end of the pass, and the pass's actions."""
+    changes = [(kind_of(record), record) for record in flat(records)]
+    for kind, record in changes:
+        world.state.table(kind)[record.key] = record
     began = time.process_time()
-    actions = decide(world.put(records).core, world.now)
+    for kind, record in changes:
+        world.core.apply(kind, None, record)
+    actions = decide(world.core, world.now)
     for action in actions:
         if isinstance(action, Bind):
             world.core.bound(BindOutcome(id=action.plan.id, verdict=Verdict.BOUND), world.now)
@@ -114,6 +119,8 @@ def choose_victims(size, members):
         [clear] = [each for each in actions if isinstance(each, Clear)]
         assert sum(slot.count for slot in clear.hold.slots) == members
         times.append(seconds)
+        world.drop([world.pod(each.pod.name) for each in clear.evictions.evictions])
+        assert pods_bound(timed(world, [])[1]) == members
     return median(times), len(world.state.pods)
 
 

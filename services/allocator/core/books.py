@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
+import numpy as np
 from msgspec.structs import replace
 
 from services.allocator.core.gangs import Gangs, Keys
@@ -107,6 +108,11 @@ class Books:
             for pod in self._terminating.values()
             if not pod.deleted_at or now < pod.deleted_at + STUCK_SECONDS
         ]
+
+    def unused(self) -> dict[str, float]:
+        """Summed over all nodes, since a pod may tolerate a cordon."""
+        totals = np.maximum(self.cluster.free, 0).sum(axis=0, dtype=float).tolist()
+        return {resource: totals[column] for resource, column in self.cluster.column.items()}
 
     def reserve(self, reservation: Reservation | None) -> None:
         if self.reservation:

@@ -98,7 +98,7 @@ class Gangs:
         if old and key == self._keys[pod.uid] and old.owner == pod.owner:
             members = self._members[key]
             self._count(members, old, -1)
-            self.touch(key, line_up=_standing(old) != _standing(pod))
+            self.touch(key, line_up=old.node != pod.node or _standing(old) != _standing(pod))
         else:
             if old:
                 self.remove(pod.uid)

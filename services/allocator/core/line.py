@@ -65,6 +65,10 @@ class Lane:
     def head(self) -> str:
         return self.places[0].key
 
+    def may_fit_in(self, totals: dict[str, float]) -> bool:
+        need = self.need.items()
+        return not self.alike or all(amount <= totals.get(name, 0) for name, amount in need)
+
 
 class Line:
     def __init__(self, books: Books) -> None:

@@ -66,10 +66,12 @@ class Remedies:
         self._reserving = Reserving(books, line, occupants, alarms)
         self._without_prey: set[tuple[object, ...]] = set()
         self._helped: set[str] = set()
+        self._due_room: dict[str, float] | None = None  # what is free once the ending pods are gone
 
     def begin_pass(self) -> None:
         self._without_prey.clear()
         self._helped.clear()
+        self._due_room = None
         self._reserving.begin_pass()
 
     def help(
@@ -91,6 +93,7 @@ class Remedies:
             if gang.key in self._helped or self._still_serves(case, held):
                 return self.orders.resume(gang, held)
             self.orders.call_off(held.hold.id)
+            self._due_room = None
             case.lifted = [each for each in case.lifted if each is not held]
             case.leaving = books.leaving(now)
         actions = self._clear(case)
@@ -111,6 +114,7 @@ class Remedies:
 
     def take_over(self, yielding: list[Held]) -> None:
         """Their gangs take their turn again, and may wait for whatever is left."""
+        self._due_room = None
         for held in yielding:
             self._books.holds.end(held.hold.id)
             self._books.gangs.touch(held.hold.claimant.gang)
@@ -125,7 +129,7 @@ class Remedies:
 
     def _clear(self, case: _Case) -> list[Action]:
         lane, now = case.lane, case.now
-        if case.leaving:
+        if case.leaving and self._may_await(case):
             with self._ahead(case):
                 found = self._placement(case, ())
             if found:
@@ -146,6 +150,16 @@ class Remedies:
         if not self._shadow and (moving := self._move(case, terms)) is not None:
             return moving
         return self._take(case, terms, Means.EVICT)
+
+    def _may_await(self, case: _Case) -> bool:
+        """By totals alone, which spares a long line from rehearsing the same pods' ends."""
+        books = self._books
+        if case.lifted:
+            return True
+        if self._due_room is None:
+            with books.lifted(reservation=True), books.without(case.leaving):
+                self._due_room = books.unused()
+        return case.lane.may_fit_in(self._due_room)
 
     def _terms(self, case: _Case, pinned: Collection[str] = ()) -> Terms | None:
         """None where nothing may be taken or moved, which holds for like gangs in this pass."""
@@ -175,6 +189,8 @@ class Remedies:
     def _take(
         self, case: _Case, terms: Terms, harshest: Means, moves: tuple[ProposedMove, ...] = ()
     ) -> list[Action]:
+        if not (moves or terms.offers_any(harshest)):
+            return []
         with self._ahead(case):
             enough = bool(moves) and self._suffices(case, ())
             sacrifices = [] if enough else self._search(case, terms, harshest)
@@ -258,8 +274,6 @@ class Remedies:
             return not refusal and fits(self._books.cluster, case.demand)
 
     def _placement(self, case: _Case, pods: Collection[Pod]) -> Placement | None:
-        if not self._suffices(case, pods):
-            return None
         with self._books.without(pods):
-            found = fit(self._books.cluster, case.demand)
+            found = fit(self._books.cluster, case.demand) if self._suffices(case, ()) else None
         return found if isinstance(found, Placement) else None

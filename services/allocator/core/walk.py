@@ -2,8 +2,6 @@
 
 from collections.abc import Generator
 
-import numpy as np
-
 from services.allocator.core.actions import Action
 from services.allocator.core.books import Books
 from services.allocator.core.entrance import Entrance
@@ -180,12 +178,8 @@ class Walk:
         books = self._books
         if self._unused is None:  # It only shrinks in the course of a pass.
             with books.lifted(list(books.holds), reservation=True):
-                totals = np.maximum(books.cluster.free, 0).sum(axis=0, dtype=float)
-            self._unused = {name: totals[index] for name, index in books.cluster.column.items()}
-        unused = self._unused
-        return not lane.alike or all(
-            amount <= unused.get(resource, 0) for resource, amount in lane.need.items()
-        )
+                self._unused = books.unused()
+        return lane.may_fit_in(self._unused)
 
     def _is_on_reserved(self, found: Placement) -> bool:
         reservation = self._books.reservation

@@ -84,10 +84,10 @@ class Queues:
 
     def count(self, queue: str, pod: Pod, times: int) -> None:
         """Add or remove a pod that takes room."""
-        account = self.accounts[queue]
-        for total in (account.allocated, account.leaving)[: 1 + pod.terminating]:
-            add_into(total, pod.shape.requests, times)
-            add_into(total, {PODS: times})
+        account, weight = self.accounts[queue], {**pod.shape.requests, PODS: 1}
+        add_into(account.allocated, weight, times)
+        if pod.terminating:
+            add_into(account.leaving, weight, times)
 
     def allocated(self, queue: str) -> Amounts:
         """Its children's included."""
