@@ -70,6 +70,10 @@ def from_trace(trace: Sequence[TraceJob], assumed: Assumptions, costs: Costs) ->
 def from_snapshot(snapshot: Snapshot, run_time: float | None) -> Scenario:
     """Gangs run for the time that they declare, or else for `run_time`, or else for ever."""
     state = State(**{kind.value: dict(snapshot.state.table(kind)) for kind in Kind})
+    # The queue's gate opens when its quota allows, which is checked with each placement anyway.
+    for pod in [pod for pod in state.pods.values() if names.QUEUE_GATE in pod.gates]:
+        gates = tuple(gate for gate in pod.gates if gate != names.QUEUE_GATE)
+        state.pods[pod.key] = replace(pod, gates=gates)
     ours = (pod for pod in state.pods.values() if pod.scheduler in snapshot.schedulers)
     present = []
     for _, gang in sorted(read_gangs(state, ours).items()):
