@@ -172,7 +172,7 @@ def _add_any_job(world, chance, name, queues):
     world.elastic(name, least, least + chance.randint(1, 12), terms=terms, **like)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 210])
 def test_any_mix_of_jobs_keeps_its_bounds_gets_what_it_was_promised_and_comes_to_rest(seed):
     chance = random.Random(seed)
     queues = [Queue(name="q", weight=2), Queue(name="r", capability={GPU: 12})][: seed % 3]

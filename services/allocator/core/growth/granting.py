@@ -68,11 +68,13 @@ def _end_spent_holds(books: Books, contenders: Sequence[Contender]) -> None:
 def _in_present_room(room: Room, planned: dict[Contender, list[Pod]]) -> dict[Contender, list[Pod]]:
     """The jobs that can reach their planned sizes before any other pod has ended."""
     try:
-        for on_planned_nodes in (True, False):
-            for each, pods in planned.items():
-                if not each.planned:
-                    only = frozenset(pod.node for pod in pods) if on_planned_nodes else None
-                    room.grow(each, each.size + len(pods), only)
+        for each, pods in planned.items():
+            room.grow_as(each, pods)
+        late = {each: pods for each, pods in planned.items() if not each.planned}
+        for each, pods in late.items():
+            # Other nodes will do, but taking those that another job waits for would undo the plan.
+            awaited = {pod.node for other in late if other is not each for pod in late[other]}
+            room.grow(each, each.size + len(pods), never=awaited)
         return {each: list(each.planned) for each in planned if each.planned}
     finally:
         for each in planned:

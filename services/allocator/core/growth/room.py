@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,7 +15,7 @@ from services.allocator.core.holds import slots_weight
 from services.allocator.core.queues import weight_of
 from shared.model.amounts import Amounts, describe, quantity, summed
 from shared.model.pod import Pod
-from shared.placement import Demand, Misfit, Placement, fit, fits
+from shared.placement import Demand, Misfit, Placement, fit, fits, violation
 from shared.placement.arrays import exact_sum
 
 _ROUNDING = 1 + 1e-9
@@ -64,19 +64,28 @@ class Room:
             for contender, pod in ending:
                 self._count(contender, pod, 1)
 
-    def grow(self, contender: Contender, size: int, only: frozenset[str] | None = None) -> bool:
-        """`only` limits the nodes."""
+    def grow(self, contender: Contender, size: int, never: Collection[str] = ()) -> bool:
+        """`never` names nodes to keep off."""
         pods = contender.new_pods(size) if self.slots(contender) >= size - contender.size else ()
         if not pods or self.limit(contender, pods):
             return False
         self.attempts += 1
-        placement = fit(self._cluster, replace(self._open_demand(contender, pods), only_nodes=only))
+        placement = fit(self._cluster, self._open_demand(contender, pods, never))
         if isinstance(placement, Misfit):
             return False
         for pod in pods:
             contender.planned.append(replace(pod, node=placement.nodes[pod.uid]))
             self._count(contender, contender.planned[-1], 1)
         return True
+
+    def grow_as(self, contender: Contender, pods: Sequence[Pod]) -> None:
+        """Plans these pods on the nodes that they name, or none of them."""
+        for pod in () if self.limit(contender, pods) else pods:
+            if violation(self._cluster, pod, pod.node):
+                self.unplan(contender)
+                return
+            contender.planned.append(pod)
+            self._count(contender, pod, 1)
 
     def could_grow(self, contender: Contender, size: int) -> bool:
         if self.slots(contender) < size - contender.size:
@@ -193,11 +202,13 @@ class Room:
             default=0.0,
         )
 
-    def _open_demand(self, contender: Contender, pods: tuple[Pod, ...]) -> Demand:
+    def _open_demand(
+        self, contender: Contender, pods: tuple[Pod, ...], never: Collection[str] = ()
+    ) -> Demand:
         """Kept off the nodes that waiting gangs could use."""
         rows = np.flatnonzero(self._waiters.barred(contender.model.shape.requests))
         barred = frozenset(self._cluster.names[row] for row in rows.tolist())
-        return replace(self.demand(contender, pods), never_nodes=barred)
+        return replace(self.demand(contender, pods), never_nodes=barred.union(never))
 
     def _headroom(self, resource: str) -> Counter[str]:
         """Elastic jobs have no pods for what they want, so their queues' shares must be told."""
