@@ -56,7 +56,10 @@ class Copy:
         if code < 0:
             raise CopyFailed(f"the work on the answer was ended by {signal.Signals(-code).name}")
         if code:
-            raise CopyFailed(output.decode(errors="replace"))
+            trace = output.decode(errors="replace").strip()
+            failure = CopyFailed(trace.rpartition("\n")[2])
+            failure.add_note(trace)  # for the log, and not for whoever asked
+            raise failure
         return output
 
 

@@ -31,7 +31,7 @@ export function colour(key) {
   if (!colours.has(key)) {
     if (colours.size === COLOURS_KEPT) colours.clear();
     const hue = (262 + colours.size * GOLDEN_ANGLE) % 360;
-    const lightness = [0.62, 0.74, 0.68][Math.floor(colours.size / 4) % 3];
+    const lightness = [0.6, 0.78, 0.69][colours.size % 3];
     colours.set(key, `oklch(${lightness} 0.145 ${hue.toFixed()})`);
   }
   return colours.get(key);

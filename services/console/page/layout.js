@@ -14,9 +14,9 @@ export function intoRacks(nodes) {
 }
 
 // The largest cells with which all racks show at once, or else small ones and a scroll bar.
-// Cells that are large already may not take the whole height.
+// The larger the cells, the less of the height they may take.
 export function fittingPitch(racks, width, height) {
-  const fits = (pitch) => layOut(racks, width, pitch).height <= (pitch > 12 ? 0.7 : 1) * height;
+  const fits = (pitch) => layOut(racks, width, pitch).height <= height * Math.min((12 / pitch) ** 1.3, 1);
   return PITCHES.findLast(fits) ?? PITCHES[1];
 }
 

@@ -159,7 +159,7 @@ function drawRack(pen, theme, { rack, x, y, w, h }, { padding, labelled }) {
   const sum = (values) => values.reduce((total, value) => total + value, 0);
   const claimed = (node) => sum([...Object.values(node.taken), ...Object.values(node.reserved)]);
   const free = sum(rack.nodes.map((node) => node.usable * Math.max(node.gpus - claimed(node), 0)));
-  const note = w > 150 ? `${number(free)} free` : "";
+  const note = w > 130 ? `${number(free)} free` : "";
   pen.font = "500 11.5px Inter, system-ui, sans-serif";
   const room = w - 2 * padding - pen.measureText(note).width - 6;
   let name = rack.name || "No rack";

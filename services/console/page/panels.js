@@ -22,19 +22,24 @@ export function totals({ room, running_count, waiting_count }) {
   return [
     tile("GPUs in use", room.used_gpus, `of ${number(room.gpus)}`),
     tile("GPUs reserved", room.reserved_gpus),
-    tile("GPUs free", room.free_gpus, plural(room.free_nodes, "whole node")),
+    tile("GPUs free", room.free_gpus, `(${plural(room.free_nodes, "whole node")})`),
     tile("Gangs running", running_count),
     tile("Gangs waiting", waiting_count),
   ];
 }
 
+// A cell beyond the last header gets a line of its own, below the rest of its row.
 function table(headers, rows, total) {
   const cells = (tag, row) => html("tr", {}, row.map((cell) => html(tag, {}, cell)));
+  const width = headers.length;
+  const below = (cell) => html("tr", { class: "below" },
+    html("td", {}), html("td", { colspan: width - 1 }, cell));
   const hidden = total - rows.length;
   return [
     html("table", {},
       html("thead", {}, cells("th", headers)),
-      html("tbody", {}, rows.map((row) => cells("td", row)))),
+      rows.map((row) =>
+        html("tbody", {}, cells("td", row.slice(0, width)), row.slice(width).map(below)))),
     hidden > 0 && empty(`And ${number(hidden)} more. The search box finds any of them.`),
   ];
 }
@@ -45,12 +50,12 @@ export function waiting(status) {
     gang.position ?? "–",
     gangButton(gang.key),
     gang.queue,
-    [number(gang.gpus), gang.reserved_gpus > 0 && html("small", {}, `${gang.reserved_gpus} held`)],
+    [number(gang.gpus), gang.reserved_gpus > 0 && html("small", {}, " reserved")],
     duration(status.time - gang.since),
     html("span", { title: gang.estimate?.note ?? "" }, start(gang.estimate, status.time)),
     html("span", { class: "prose" }, gang.message),
   ]);
-  const headers = ["#", "Gang", "Queue", "GPUs", "Waited", "Starts", "Reason"];
+  const headers = ["#", "Gang", "Queue", "GPUs", "Waited", "Starts"];
   return table(headers, rows, status.waiting_count);
 }
 
@@ -75,7 +80,9 @@ export function queues(status) {
   const extents = status.queues.flatMap((queue) => [queue.allocated, queue.share].map(measure));
   const scale = 1.08 * Math.max(...extents, 1);
   const percent = (amount) => `${(100 * amount) / scale}%`;
-  return html("ul", {}, status.queues.map((queue) => {
+  const unused = (queue) => queue.name === "default" && !queue.running && !queue.waiting;
+  const shown = status.queues.filter((queue, _, all) => all.length === 1 || !unused(queue));
+  return html("ul", {}, shown.map((queue) => {
     const [used, share] = [measure(queue.allocated), measure(queue.share)];
     const parent = queue.parent && html("span", { class: "muted" }, `${queue.parent} / `);
     return html("li", { class: "queue" },

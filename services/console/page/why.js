@@ -46,11 +46,13 @@ function refusal({ error, near = [] }) {
   return [html("p", {}, error), html("ul", {}, near.map((name) => html("li", {}, button(name))))];
 }
 
+const codeIfOdd = (text, index) => (index % 2 ? html("code", {}, text) : text);
+
 function explanation(answer) {
   const lines = answer.gang ? facts(answer).filter(([, text]) => text) : [];
   return [
     html("p", {}, answer.summary),
-    answer.advice && html("p", { class: "advice" }, answer.advice),
+    answer.advice && html("p", { class: "advice" }, answer.advice.split("`").map(codeIfOdd)),
     html("dl", {}, lines.flatMap(([label, text]) => [html("dt", {}, label), html("dd", {}, text)])),
   ];
 }
