@@ -69,7 +69,7 @@ def test_a_file_reads_the_same_however_it_was_saved(content, tmp_path):
         ("scope:\n  namespaces:\n", r"\$.scope.namespaces"),
         ("gangs:\n  startTimeout: 90\n", r"such as 90s.*\$.gangs.startTimeout"),
         ("gangs:\n\tstartTimeout: 90s\n", "line 2: "),
-        ("[" * 5000, "settings.yaml: "),
+        ("- " * 5000, "settings.yaml: "),
         ("#" * (MAX_FILE_BYTES + 1), "at most 1 MiB"),
     ],
     ids=lambda value: value[:20],
