@@ -27,7 +27,7 @@ def count_option(name, default, least=1):
 
 def show_figures(title, unit, figures):
     """`figures` has a list of measurements for each name."""
-    table = _table(title, unit, "Median", "Least", "Most", "Count")
+    table = titled_table(title, unit, "Median", "Least", "Most", "Count")
     for name, values in figures.items():
         summary = (median(values), min(values), max(values))
         table.add_row(name, *(f"{value:,.1f}" for value in summary), str(len(values)))
@@ -35,7 +35,7 @@ def show_figures(title, unit, figures):
 
 
 def show_usage(title, usage):
-    table = _table(title, "Process", "CPU, s", "Memory, MiB")
+    table = titled_table(title, "Process", "CPU, s", "Memory, MiB")
     for name, seconds in usage.cpu_seconds.items():
         table.add_row(name, f"{seconds:.2f}", f"{usage.resident_bytes[name] / 2**20:,.0f}")
     writes = ", ".join(f"{count:,} {what}" for what, count in usage.writes.most_common())
@@ -55,7 +55,7 @@ def show_ratio(figures, name, other, **bound):
         show_target(f"{name} / {other}", median(figures[name]) / median(figures[other]), **bound)
 
 
-def _table(title, first, *others):
+def titled_table(title, first, *others):
     console.print(title, style="bold")
     table = Table(first, box=box.SIMPLE_HEAD)
     for heading in others:
