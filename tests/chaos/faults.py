@@ -128,15 +128,21 @@ def recreate_mid_bind(stage):
 
 def kill_mid_bind(stage):
     _, held_up = yield from _until_mid_bind(stage, "hold up the bind of")
-    yield from kill_service(stage, service=stage.random.choice(["allocator", "binder"]))
-    held_up.lift()
+    yield from _kill_mid_write(stage, held_up)
+
+
+def kill_mid_preemption(stage):
+    if nodes := [w.node_of(each) for each in _running(stage) if w.name(each).startswith("batch")]:
+        held_up = stage.proxy.spoil(Mishap.THROTTLED, "POST", "/eviction")
+        stage.kube.add(stage.workload.preemptor(node := stage.random.choice(nodes)))
+        stage.note(f"hold up the evictions for a gang that needs {node}")
+        yield from _until_hit(held_up)
+        yield from _kill_mid_write(stage, held_up)
 
 
 def stick_terminating(stage):
-    pods = stage.recorder.world()["pods"]
-    running = sorted(name for name, each in pods.items() if w.node_of(each) and w.is_live(each))
-    if running:
-        name = stage.random.choice(running)
+    if running := _running(stage):
+        name = w.name(stage.random.choice(running))
         with suppress(ApiError):  # It may have gone meanwhile.
             stage.kube.script(name, stop="inf")
             stage.kube.delete("pods", name, grace=600)
@@ -179,6 +185,7 @@ FAULTS = (
     delete_mid_bind,
     recreate_mid_bind,
     kill_mid_bind,
+    kill_mid_preemption,
     stick_terminating,
     bind_as_rival,
 )
@@ -217,7 +224,24 @@ def _until_mid_bind(stage, verb):
     stage.note(f"{verb} {w.name(last)}")
     held_up = stage.proxy.spoil(Mishap.THROTTLED, "POST", f"/{w.name(last)}/binding")
     stage.kube.add(others, last)
-    deadline = time.monotonic() + 10
-    while not held_up.hits and time.monotonic() < deadline:
-        yield 0.05
+    yield from _until_hit(held_up)
     return last, held_up
+
+
+def _until_hit(rule):
+    deadline = time.monotonic() + 15
+    while not rule.hits and time.monotonic() < deadline:
+        yield 0.05
+
+
+def _kill_mid_write(stage, held_up):
+    killing = kill_service(stage, service=stage.random.choice(["allocator", "binder"]))
+    dead_for = next(killing, 0)
+    held_up.lift()
+    yield dead_for
+    yield from killing
+
+
+def _running(stage):
+    pods = stage.recorder.world()["pods"].values()
+    return sorted((each for each in pods if w.node_of(each) and w.is_live(each)), key=w.name)

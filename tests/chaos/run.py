@@ -32,14 +32,14 @@ class Run:
         self._crashes = []
 
     def play(self, faults):
-        """Returns the violations. It stops at the first round that has any."""
+        """Returns the violations. It stops at the first round that does not come to rest."""
         stage = self._stage
         stage.workload.begin()
         violations = []
         while self.faults < faults and not violations:
             self._round(min(self.faults + FAULTS_A_ROUND, faults))
-            violations = self._rest(lambda: []) + self._check_past()
-        return violations or self._rest(self._unfinished) or self._finish()
+            violations = self._rest(lambda: [])
+        return (violations or self._finish()) + self._check_past()
 
     def _round(self, until):
         self._stage.workload.begin_round()
@@ -116,14 +116,17 @@ class Run:
 
     def _finish(self):
         stage = self._stage
-        lost = [Violation(4, text) for text in stage.workload.miscounted_experiments()]
-        return lost or self._place_twins() or self._check_past()
+        # These never end, and may rightly keep a job from the nodes that it needs.
+        stage.workload.remove_bare_gangs()
+        stage.workload.end_elastic_jobs()
+        lost = self._rest(self._unfinished) or [
+            Violation(4, text) for text in stage.workload.miscounted_experiments()
+        ]
+        return lost or self._place_twins()
 
     def _place_twins(self):
         """One gang twice in one state: for an allocator that lived through it, and a new one."""
         stage = self._stage
-        stage.workload.end_elastic_jobs()
-        stage.workload.remove_bare_gangs()
         for name in ("twin-a", "twin-b"):
             if violations := self._rest(self._leaving):
                 return violations

@@ -14,14 +14,16 @@ from services.sandbox.servers import NatsServer
 from shared.resources import all_crds
 from tests.chaos.recorder import Recorder
 from tests.chaos.workload import Workload
+from tests.descheduler.world import configuration
 from tests.support.cluster import Kube
 from tests.support.objects import TOPOLOGY_SETTINGS
 from tests.support.proxy import Proxy
 
+UNTHROTTLED = configuration(controller={"objectLimiters": {"workload": {"duration": "0s"}}})
 # Short enough for these timers to run out within a round.
 SETTINGS = TOPOLOGY_SETTINGS | {
     "gangs": {"completionTimeout": "8s", "replacementTimeout": "12s"},
-    "descheduler": {"moveCooldown": "3s", "keepFinished": "30s"},
+    "descheduler": {"moveCooldown": "3s", "keepFinished": "30s", "policy": UNTHROTTLED},
 }
 
 

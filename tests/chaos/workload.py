@@ -39,6 +39,7 @@ class Workload:
             objects.priority_class("urgent", 1000),
             self._movable("web", 4),
             self._movable("batch", 3),
+            self._movable("tools", 3, gpus=0),  # These can move even when every GPU is taken.
             objects.budget("web", {"app": "web"}, maxUnavailable=1),
             self._elastic("elastic-a", QUEUES[0], most=8),
             self._elastic("elastic-b", QUEUES[1], most=6),
@@ -97,6 +98,12 @@ class Workload:
         self._bare_gangs.append(name := self._name("bare"))
         return gang(name, 3, group_spec={"priorityClassName": "urgent"})
 
+    def preemptor(self, node):
+        """A gang that needs the whole node for a moment."""
+        self._bare_gangs.append(name := self._name("bare"))
+        spec = {"nodeSelector": {w.HOST: node}, "annotations": script(run=2)}
+        return gang(name, 2, gpus=4, group_spec={"priorityClassName": "urgent"}, **spec)
+
     def remove_bare_gangs(self):
         while self._bare_gangs:
             self.remove_gang(self._bare_gangs.pop())
@@ -127,8 +134,8 @@ class Workload:
             job(name, size, like, indexed=True, annotations={FINITE: "true"}, **SURVIVING),
         ]
 
-    def _movable(self, name, replicas):
-        like = pod(name, annotations={names.MOVABLE: "true"})
+    def _movable(self, name, replicas, gpus=1):
+        like = pod(name, gpus, cpu="1", annotations={names.MOVABLE: "true"})
         return objects.workload("ReplicaSet", name, replicas, like)
 
     def _elastic(self, name, queue, most):
