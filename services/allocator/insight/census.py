@@ -16,7 +16,7 @@ from shared.gangs.gang import Gang
 from shared.messages.insight import ElasticSummary, GangState, GangSummary, QueueSummary
 from shared.messages.plan import Reason
 from shared.model import names
-from shared.model.amounts import gpus
+from shared.model.amounts import gpus, is_gpu
 from shared.model.queue import ROOT
 from shared.model.workload import Workload
 
@@ -42,6 +42,9 @@ class Census:
         self._reserved: Counter[str] = Counter()
         for key, slot in promises(core.books):
             self._reserved[key] += gpus(slot.requests) * slot.count
+
+        self._gpu_kinds = [name for name in core.books.cluster.column if is_gpu(name)]
+        self._domains: dict[frozenset[str], str] = {}  # by the nodes that they hold
 
         self.waiting: list[Gang] = []  # those in line first, in its order
         self.running: list[Gang] = []
@@ -72,7 +75,7 @@ class Census:
         unbound = (*gang.pending, *gang.blocked)
         runs = state is GangState.RUNNING
         reason = self._reason(gang) if unbound or state is GangState.WAITING else None
-        counted = gang.bound if runs else (*gang.bound, *unbound[: max(gang.missing, 1)])
+        lacking = () if runs else unbound[: max(gang.missing, 1)]
         position, queue_position = self._positions.get(gang.key, (None, None))
         return GangSummary(
             key=gang.key,
@@ -84,15 +87,23 @@ class Census:
             minimum=gang.minimum,
             bound=len(gang.bound),
             pending=len(unbound),
-            gpus=sum(gpus(pod.shape.requests) for pod in counted),
-            reserved_gpus=self._reserved[gang.key],
+            gpus=self.gpus_of(gang) + sum(gpus(pod.shape.requests) for pod in lacking),
+            reserved_gpus=self._reserved.get(gang.key, 0),
             since=gang.started if runs else gang.created,
-            domain=self._books.cluster.tree.common(pod.node for pod in gang.bound).name,
+            domain=self._domain(frozenset([pod.node for pod in gang.bound])),
             reason=str(reason.code) if reason else "",
             message=reason.message if reason else "",
             position=position,
             queue_position=queue_position,
         )
+
+    def gpus_of(self, gang: Gang) -> int:
+        """Of its bound pods. Asking for the cluster's kinds by name is several times quicker."""
+        total = 0
+        for pod in gang.bound:
+            for kind in self._gpu_kinds:
+                total += pod.shape.requests.get(kind, 0)
+        return total
 
     def queues(self) -> dict[str, QueueSummary]:
         """Each before its children, whose use and shares count towards its own."""
@@ -125,6 +136,11 @@ class Census:
                 problem=branch.problem or closed,
             )
         return summaries
+
+    def _domain(self, nodes: frozenset[str]) -> str:
+        if nodes not in self._domains:
+            self._domains[nodes] = self._books.cluster.tree.common(nodes).name
+        return self._domains[nodes]
 
     def _reason(self, gang: Gang) -> Reason | None:
         core = self._core

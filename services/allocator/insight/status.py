@@ -1,20 +1,21 @@
 """The answer to `muster status`, and to the console's page."""
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from services.allocator.insight.census import Census, elastic_jobs
 from services.allocator.insight.floor import Floor
 from services.allocator.insight.forecast import Forecast
 from services.allocator.insight.inquiry import Inquiry
-from shared.gangs.gang import Gang
 from shared.messages.insight import Status, StatusRequest
-from shared.model.amounts import gpus
 
 
 def status(inquiry: Inquiry, request: StatusRequest) -> Status:
     core, now = inquiry.core, inquiry.now
     census, floor = Census(core, now), Floor(core.books)
-    waiting, running = census.waiting, census.running
+    waiting, running = census.waiting, sorted(census.running, key=census.gpus_of, reverse=True)
+    nodes = floor.nodes(takewhile(census.gpus_of, running)) if request.nodes else ()
     if request.namespace:
         waiting = [gang for gang in waiting if gang.namespace == request.namespace]
         running = [gang for gang in running if gang.namespace == request.namespace]
@@ -24,17 +25,13 @@ def status(inquiry: Inquiry, request: StatusRequest) -> Status:
         waiting_count=len(waiting),
         running_count=len(running),
         waiting=tuple(map(census.gang, waiting[: request.limit])),
-        running=tuple(map(census.gang, sorted(running, key=_largest_first)[: request.limit])),
+        running=tuple(map(census.gang, running[: request.limit])),
         queues=tuple(census.queues().values()),
         domains=floor.domains(),
         elastic=tuple(elastic_jobs(core.books, request.namespace)),
-        nodes=floor.nodes(census.running) if request.nodes else (),
+        nodes=nodes,
     )
     estimates = Forecast(inquiry).estimates(gang.key for gang in present.waiting)
     return replace(
         present, waiting=tuple(replace(g, estimate=estimates[g.key]) for g in present.waiting)
     )
-
-
-def _largest_first(gang: Gang) -> tuple[int, str]:
-    return -sum(gpus(pod.shape.requests) for pod in gang.bound), gang.key
