@@ -132,12 +132,17 @@ def kill_mid_bind(stage):
 
 
 def kill_mid_preemption(stage):
-    if nodes := [w.node_of(each) for each in _running(stage) if w.name(each).startswith("batch")]:
-        held_up = stage.proxy.spoil(Mishap.THROTTLED, "POST", "/eviction")
-        stage.kube.add(stage.workload.preemptor(node := stage.random.choice(nodes)))
-        stage.note(f"hold up the evictions for a gang that needs {node}")
-        yield from _until_hit(held_up)
-        yield from _kill_mid_write(stage, held_up)
+    """One pod of the victim's gang is evicted before the kill, and the other is not."""
+    node = stage.random.choice(workload.nodes())
+    *_, last = victims = stage.workload.cpu_gang(node, seconds=60)
+    stage.note(f"hold up the eviction of {w.name(last)}")
+    path = f"/{w.name(last)}/eviction"
+    held_up = stage.proxy.spoil(Mishap.THROTTLED, "POST", path, saying='"dryRun":[]')
+    stage.kube.add(victims)
+    yield from _until(lambda: w.name(last) in map(w.name, _running(stage)))
+    stage.kube.add(stage.workload.cpu_gang(node, seconds=2, priorityClassName="urgent"))
+    yield from _until(lambda: held_up.hits)
+    yield from _kill_mid_write(stage, held_up)
 
 
 def stick_terminating(stage):
@@ -224,14 +229,15 @@ def _until_mid_bind(stage, verb):
     stage.note(f"{verb} {w.name(last)}")
     held_up = stage.proxy.spoil(Mishap.THROTTLED, "POST", f"/{w.name(last)}/binding")
     stage.kube.add(others, last)
-    yield from _until_hit(held_up)
+    yield from _until(lambda: held_up.hits)
     return last, held_up
 
 
-def _until_hit(rule):
-    deadline = time.monotonic() + 15
-    while not rule.hits and time.monotonic() < deadline:
-        yield 0.05
+def _until(condition):
+    """Other faults may keep it from ever coming true."""
+    deadline = time.monotonic() + 25
+    while not condition() and time.monotonic() < deadline:
+        yield 0.1
 
 
 def _kill_mid_write(stage, held_up):

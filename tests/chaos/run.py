@@ -15,6 +15,7 @@ from tests.support.objects import gang
 FAULTS_A_ROUND = 50
 FAULTS_A_BURST = 5
 FAULT_SECONDS = 1.5
+BINDS_A_LULL = 6
 LONGEST_LULL = 40.0
 WORKLOAD_SECONDS = 0.7
 # Covers a failover, a release, a back-off and the expiry of a hold.
@@ -74,9 +75,9 @@ class Run:
                 self.faults += 1
                 self._on_fault()
                 if self.faults % FAULTS_A_BURST == 0:
-                    yield from self._until_next_bind()
+                    yield from self._until_back_at_work()
 
-    def _until_next_bind(self):
+    def _until_back_at_work(self):
         """Faults that only ever met a Muster which was still down would prove little."""
 
         def bound():
@@ -84,7 +85,7 @@ class Run:
             return {w.uid(pod) for pod in pods if w.is_musters(pod) and w.node_of(pod)}
 
         before, deadline = bound(), time.monotonic() + LONGEST_LULL
-        while bound() <= before and time.monotonic() < deadline:
+        while len(bound() - before) < BINDS_A_LULL and time.monotonic() < deadline:
             yield 0.2
 
     def _revive(self):

@@ -98,11 +98,12 @@ class Workload:
         self._bare_gangs.append(name := self._name("bare"))
         return gang(name, 3, group_spec={"priorityClassName": "urgent"})
 
-    def preemptor(self, node):
-        """A gang that needs the whole node for a moment."""
+    def cpu_gang(self, node, seconds, **group_spec):
+        """It needs most of the node's CPUs, which nothing else is short of, and ends by itself."""
         self._bare_gangs.append(name := self._name("bare"))
-        spec = {"nodeSelector": {w.HOST: node}, "annotations": script(run=2)}
-        return gang(name, 2, gpus=4, group_spec={"priorityClassName": "urgent"}, **spec)
+        cpus = w.allocatable(node)["cpu"]
+        spec = {"nodeSelector": {w.HOST: w.name(node)}, "annotations": script(run=seconds)}
+        return gang(name, 2, gpus=0, cpu=str(cpus // 3 + 1), group_spec=group_spec, **spec)
 
     def remove_bare_gangs(self):
         while self._bare_gangs:
@@ -163,7 +164,7 @@ class Workload:
             "apiVersion": "scheduling.koordinator.sh/v1alpha1",
             "kind": "PodMigrationJob",
             "metadata": {"name": self._name("move")},
-            "spec": {"podRef": {"namespace": self._kube.namespace, "name": pod_name}, "ttl": "30s"},
+            "spec": {"podRef": {"namespace": self._kube.namespace, "name": pod_name}, "ttl": "90s"},
         }
 
     def _experiment(self, name):

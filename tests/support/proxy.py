@@ -115,12 +115,12 @@ class Proxy:
         return self._runner.addresses[0][1]
 
     async def _stop(self):
-        await self._session.close()
         await self._runner.cleanup()
         rest = asyncio.all_tasks() - {asyncio.current_task()}
         for task in rest:
             task.cancel()
         await asyncio.gather(*rest, return_exceptions=True)
+        await self._session.close()
 
     def _rule_for(self, request, body):
         for rule in self._rules:
