@@ -78,8 +78,11 @@ def reclaim(stage: Stage) -> None:
     stage.check("ranker runs on product's share", lambda: stage.size("ranker") == 4)
     victim, survivor = sorted(borrowers, key=stage.size)
     stage.check(
-        f"{victim} was evicted whole and waits its turn, and {survivor} runs on",
-        lambda: stage.is_refused(victim, 4) and stage.size(survivor) == 4,
+        f"{victim} was evicted whole, and {survivor} runs on",
+        lambda: (stage.size(victim), stage.size(survivor)) == (0, 4),
+    )
+    stage.quote(
+        "Event", stage.wait("the victims are told why", lambda: stage.events("Reclaimed"))[0]
     )
     stage.draw()
 
@@ -101,7 +104,7 @@ def elastic(stage: Stage) -> None:
             and not stage.kube.get("jobs", "pretrain")["status"].get("failed")
         ),
     )
-    shrunk = stage.wait("an Event gives the cause", lambda: stage.events("pretrain", "Shrunk"))
+    shrunk = stage.wait("an Event gives the cause", lambda: stage.events("Shrunk"))
     stage.quote("Event", shrunk[0])
     stage.draw()
 

@@ -86,9 +86,8 @@ class Stage:
         self._indented(Text(f"{explanation.summary} {explanation.advice}".strip(), "italic"))
         return explanation
 
-    def events(self, name: str, reason: str) -> list[str]:
-        about = f"involvedObject.name={name},reason={reason}"
-        return [event["message"] for event in self.kube.list("events", fields=about)]
+    def events(self, reason: str) -> list[str]:
+        return [event["message"] for event in self.kube.list("events", fields=f"reason={reason}")]
 
     def quote(self, source: str, text: str) -> None:
         self._indented(Text.assemble((f"{source}: ", "dim"), (text, "italic")))
