@@ -38,6 +38,7 @@ class Playground(World):
         self.settings = parse_settings(settings)
         self.jobs = {}
         self.resizes = []  # (name, size), in order
+        self.ever_bound = set()  # names
         self._chance = random.Random(seed)
         self.restart()
 
@@ -120,6 +121,7 @@ class Playground(World):
 
     def bind(self, ref, node, stamps):
         super().bind(ref, node, stamps)
+        self.ever_bound.add(ref.name.rpartition("-")[0])
         taken = summed(p.shape.requests for p in self.state.pods.values() if p.node == node)
         offered = self.state.nodes[node].allocatable
         assert all(amount <= offered[name] for name, amount in taken.items()), f"{node} overflows"

@@ -196,7 +196,7 @@ def test_any_mix_of_jobs_keeps_its_bounds_gets_what_it_was_promised_and_comes_to
         ]
         world.run(GRACE if promised else chance.choice([1, 15, 100]))
         for name in promised:
-            assert world.jobs[name].started, f"jobs shrank for {name}, which did not start"
+            assert name in world.ever_bound, f"jobs shrank for {name}, which did not start"
         if chance.random() < 0.2:
             world.restart()
     world.rest()

@@ -3,7 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from services.allocator.core.actions import Clear
 from services.allocator.core.growth.granting import HOLD_SECONDS, grant_growth
+from services.allocator.core.offline import decide
 from shared.model import names
 from shared.model.amounts import GPU
 from shared.model.node import Taint
@@ -107,6 +109,21 @@ def test_granted_room_is_held_until_it_expires():
     )
     books.holds.settle(world.now + HOLD_SECONDS)
     assert books.cluster.free_total()[GPU] == 7
+
+
+def test_a_gang_that_comes_just_after_a_grant_gets_it_back_without_preempting():
+    world = Playground(node("n"))
+    world.elastic("a", 1, 4, ["n"])
+    world.fixed("low", 4, node="n")
+    (granted,) = ask(world)
+    world.fixed("urgent", 3, priority=5)
+
+    assert not [
+        each for each in decide(world.cores.allocator, world.now) if isinstance(each, Clear)
+    ]
+
+    world.edit("a", granted.size, {names.HOLD: granted.hold.annotation()})
+    assert world.run(1 + GRACE).sizes() == {"a": 1, "low": 4, "urgent": 3}
 
 
 def test_a_dry_run_holds_nothing():

@@ -48,7 +48,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     run: str
     sizes: dict[str, SizeFigures]
     never_started: int
-    utilisation: float  # of the GPUs, from the beginning to the last event
+    utilisation: float  # of the GPUs, from the beginning to the last change in their use
     evictions: int  # of pods, moves aside
     moves: int
     resizes: int

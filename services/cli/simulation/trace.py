@@ -17,6 +17,7 @@ _TITLE_LINES = 50  # how far down the header may be
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
+_TOTALS = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
 
@@ -86,6 +87,8 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 def _job(cells: list[str], delimiter: str) -> TraceJob:
     if not cells[0]:
         raise ValueError("job_id is empty")
+    if _TOTALS.fullmatch(cells[0]):
+        raise ValueError(f"{cells[0]!r} looks like a row of totals: remove it, or rename the job")
     submitted, duration, gpus = (
         _number(column, text, delimiter)
         for column, text in zip(COLUMNS[1:], cells[1:], strict=True)
