@@ -136,8 +136,11 @@ class World:
     def pod(self, name):
         return self.state.pods.get(f"default/{name}")
 
+    def kind_of(self, record):
+        return _KINDS.get(type(record)) or _DOCUMENTS[record.kind]
+
     def _change(self, record, new):
-        kind = _KINDS.get(type(record)) or _DOCUMENTS[record.kind]
+        kind = self.kind_of(record)
         old = self.state.table(kind).pop(record.key, None)
         if new:
             self.state.table(kind)[record.key] = new

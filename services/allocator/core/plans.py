@@ -76,9 +76,9 @@ class Plans:
                 stamps[names.PLAN_NEXT] = uids[(position + 1) % len(uids)]
             if backfilled:
                 stamps[names.BACKFILLED] = "true"
-            if held := _hold_for(node, holds):
-                stamps[names.CLAIMED_HOLD] = held.hold.id
             pod = pending.pop(uid)
+            if held := _hold_for(pod, node, holds):
+                stamps[names.CLAIMED_HOLD] = held.hold.id
             pod = replace(pod, node=node, bound_at=now, annotations=pod.annotations | stamps)
             self._books.assume(pod)
             placed.append(pod)
@@ -100,7 +100,12 @@ class Plans:
         return unbound
 
 
-def _hold_for(node: str, holds: list[Held]) -> Held | None:
-    usable = [held for held in holds if held.left]
-    on_node = (held for held in usable if any(slot.node == node for slot in held.left))
-    return next(on_node, usable[0] if usable else None)
+def _hold_for(pod: Pod, node: str, holds: list[Held]) -> Held | None:
+    """The one that was most plainly meant for it, if any has room left."""
+
+    def likeness(held: Held) -> tuple[bool, ...]:
+        here = [slot for slot in held.left if slot.node == node]
+        same_owner = pod.owner is not None and pod.owner.uid == held.hold.claimant.owner
+        return bool(here), same_owner, any(slot.requests == pod.shape.requests for slot in here)
+
+    return max((held for held in holds if held.left), key=likeness, default=None)

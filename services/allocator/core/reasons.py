@@ -42,6 +42,8 @@ class Reasons:
         if held := books.holds.for_start(gang.key):
             return Reason(code="RoomOnItsWay", message=_on_its_way(held.hold))
         own = self._seating.holds_of(gang)
+        if self._seating.follows_itself(own):
+            return Reason(code="RoomOnItsWay", message="its room is held while its old pods end")
         with books.lifted(own):
             reason = self._seating.admission.refusal(gang, lane.need)
         reason = reason or self._lack_of_room(gang, self._seating.demand(gang, now), own)

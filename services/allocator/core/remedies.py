@@ -122,7 +122,9 @@ class Remedies:
     def _still_serves(self, case: _Case, held: Held) -> bool:
         if self.orders.has_surprised(held.hold):
             return False
-        movers = [self._books.cluster.charged(move.pod.uid) for move in held.hold.moves]
+        # Others' moves count too, since the room that those clear is withheld already.
+        moves = [move for each in self._books.holds for move in each.hold.moves]
+        movers = [self._books.cluster.charged(move.pod.uid) for move in moves]
         # The reservation is for room that comes free later, and does not stand in its way.
         with self._ahead(case, past_reservation=True):
             return self._suffices(case, [pod for pod in movers if pod and not pod.terminating])

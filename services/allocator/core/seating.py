@@ -71,6 +71,8 @@ class Seating:
                 found = fit(cluster, replace(demand, never_nodes=demand.never_nodes | refused_on))
             if holds and not isinstance(found, Placement):
                 found = self._in_own_slots(demand, holds)
+                if not found and self.follows_itself(holds):
+                    return None
             if not isinstance(found, Placement) and (likely or fits(cluster, demand)):
                 found = yield from place(cluster, demand)
             if not isinstance(found, Placement):
@@ -78,6 +80,13 @@ class Seating:
             # Roles and subgroups can make the placed pods others than the first.
             placed = weight_of([pod for pod in demand.pods if pod.uid in found.nodes])
             return None if placed != need and self.admission.refusal(gang, placed) else found
+
+    def follows_itself(self, holds: list[Held]) -> bool:
+        """Whether a gang that moves whole has old pods still ending on its destinations."""
+        moves = [held for held in holds if held.hold.purpose is Purpose.MOVE]
+        nodes = {slot.node for held in moves for slot in held.left}
+        old = (self._books.cluster.charged(uid) for held in moves for uid in held.hold.victims)
+        return any(pod and pod.node in nodes for pod in old)
 
     def why_never(self, gang: Gang, demand: Demand, lane: Lane) -> Reason | None:
         """Why the gang would not start even if everything else ended."""
@@ -100,7 +109,9 @@ class Seating:
         books = self._books
         own = _by_node(slot for held in holds for slot in held.left)
         cluster, demand = books.cluster, replace(demand, only_nodes=frozenset(own))
-        with cluster.lifted([slot for slot in books.withheld() if slot.node in own]):
+        # Its start would call off what it has yet to clear, and others would go without.
+        others = [] if any(map(self._is_clearing, holds)) else books.withheld()
+        with cluster.lifted([slot for slot in others if slot.node in own]):
             found = fit(cluster, demand)
             if isinstance(found, Placement) and not _stays_within(demand, found, own):
                 # Packing has drawn its pods together, into room that others were promised.
@@ -108,6 +119,13 @@ class Seating:
                 found = fit(cluster, demand)
                 cluster.restore(excess)
         return found if isinstance(found, Placement) and _stays_within(demand, found, own) else None
+
+    def _is_clearing(self, held: Held) -> bool:
+        """Whether Kubernetes still shows a pod running that the hold moves or evicts."""
+        uids = (*held.hold.victims, *(move.pod.uid for move in held.hold.moves))
+        known = filter(None, map(self._books.gangs.pod, uids))
+        shown = (self._books.state.pods[pod.key] for pod in known)
+        return any(pod.takes_room and not pod.terminating for pod in shown)
 
     def _is_staying(self, uid: str) -> bool:
         pod = self._books.gangs.pod(uid)

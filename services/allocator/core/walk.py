@@ -150,7 +150,7 @@ class Walk:
                 if lane is line.reserving:
                     line.end_reservation()
                 return
-        if lane.stage is Stage.SPARE:
+        if lane.stage is Stage.SPARE or self._seating.follows_itself(holds):
             return
         self._barred = self._strict
         first, yielding = self._goes_first(lane), self._yielding_to(lane)

@@ -17,8 +17,8 @@ from shared.placement.rehearsal import Rehearsal
 
 MOST_QUESTIONS_OUT = 4
 FRESH_SECONDS = 2.0  # so long an answer stands, whatever changes
-# An obstacle such as a cooldown can end with no change that the allocator sees.
-OBSTACLE_SECONDS = 30.0
+# An obstacle such as a cooldown, or an absent descheduler, ends with no change that is seen here.
+OBSTACLE_SECONDS = 8.0
 
 
 class Moves:
