@@ -122,6 +122,15 @@ def test_pods_go_to_muster_unless_the_template_names_another_scheduler():
     assert completed(other)["spec"]["template"]["spec"]["schedulerName"] == "other"
 
 
+def test_training_code_is_told_its_trials_name():
+    told = {"name": "KATIB_TRIAL_NAME", "value": "t"}
+    assert container(completed(trial_job()))["env"][1:] == [told]
+    train_job = {"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "spec": {}}
+    assert completed(train_job)["spec"]["trainer"]["env"] == [told]
+    own = trial_job(trial_pods(["KATIB_TRIAL_NAME"]))
+    assert len(container(completed(own))["env"]) == 1
+
+
 def test_a_job_has_few_retries_and_stays_until_it_is_read():
     spec = completed(trial_job(ttlSecondsAfterFinished=0))["spec"]
     assert (spec["backoffLimit"], spec["ttlSecondsAfterFinished"]) == (1, 300)

@@ -9,6 +9,7 @@ from shared.model import names
 
 EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
 TRIAL_LABEL = "katib.kubeflow.org/trial"
+TRIAL_VARIABLE = "KATIB_TRIAL_NAME"
 
 # Kubernetes' own default of six retries would hide a failing trial for ten minutes.
 JOB_RETRIES = 1
@@ -65,7 +66,21 @@ def complete(workload: Manifest, experiment: str, scheduler: str, spare: bool) -
     if pods > 1 and names.MIN_REPLICAS not in annotations and not _names_group(templates):
         annotations.setdefault(names.GROUP_MIN_MEMBER, str(pods))
     _bound_retries(workload, pods)
+    _tell_name(workload, templates)
     return workload
+
+
+def _tell_name(workload: Manifest, templates: list[tuple[Manifest, int]]) -> None:
+    """Training code finds its trial's name in the environment, as it does under Katib."""
+    containers = [each for template, _ in templates for each in template["spec"]["containers"]]
+    if workload["kind"] == "TrainJob":
+        containers = [_section(workload, "spec", "trainer")]
+    for container in containers:
+        if isinstance(container, dict) and isinstance(env := container.get("env") or [], list):
+            stated = [each.get("name") for each in env if isinstance(each, dict)]
+            if TRIAL_VARIABLE not in stated:
+                name = workload["metadata"]["name"]
+                container["env"] = [*env, {"name": TRIAL_VARIABLE, "value": name}]
 
 
 def _templates(value: Any, times: int) -> Iterator[tuple[Manifest, int]]:
