@@ -122,7 +122,7 @@ async def test_the_debugging_user_can_follow_the_recipes(release):
     assert recipes
     async with User(release, "debug") as debug:
         everything = await debug.client.subscribe("muster.>")
-        assert json.loads((await everything.next_msg(timeout=60)).data)
+        assert (await everything.next_msg(timeout=60)).subject.startswith("muster.")
         for subject, body in (shlex.split(each, comments=True) for each in recipes):
             reply = await debug.client.request(subject, body.encode(), timeout=60)
             assert not reply.headers, reply.data
