@@ -10,7 +10,7 @@ from services.sandbox.waiting import wait_for
 from shared.model import names
 from shared.processes import MUSTER_COMMAND
 from tests.support.cluster import condition
-from tests.support.objects import budget, gang, job, node, pod, script, workload
+from tests.support.objects import budget, gang, node, pod, pod_group, script, workload
 
 JOBS = "podmigrationjobs"
 MOVABLE = {names.MOVABLE: "true"}
@@ -69,17 +69,15 @@ def test_a_large_pod_starts_after_a_move_and_the_replacement_lands_in_its_held_r
     assert condition(moved, "BoundPodReady")["status"] == "True"
 
 
-def test_a_gang_of_a_job_moves_whole(muster, kube):
-    like = pod("team", 2, annotations=MOVABLE)
-    ignore = [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
-    team = job("team", 2, like, annotations={names.GROUP_MIN_MEMBER: "2"}, backoffLimit=0)
-    team["spec"]["podFailurePolicy"] = {"rules": ignore}
-    fragment(kube, team, pods=2)
+def test_a_gang_of_two_owners_moves_whole(muster, kube):
+    like = pod("team", 2, group="team", labels={"gang": "team"})
+    owners = [workload("ReplicaSet", "worker", 1, like), workload("StatefulSet", "lead", 1, like)]
+    fragment(kube, pod_group("team", 2, annotations=MOVABLE), *owners, pods=2)
     kube.add(gang("large", 1, 6))
     assert kube.wait_bound(1, "app=large") == {"large-0": "n0"}
     for name in wait_jobs(kube, 2):
         wait_job(kube, name, "Succeeded")
-    assert len(kube.placement("app=team")) == 2
+    assert len(kube.placement("gang=team")) == 2
 
 
 def test_a_budget_makes_pods_move_one_at_a_time(muster, kube):
@@ -164,19 +162,28 @@ def test_users_jobs_that_cannot_succeed_say_why_and_leave_their_pods(muster, kub
     assert sorted(kube.placement()) == [single, movable]
 
 
-def test_a_migration_survives_a_kill_between_eviction_and_replacement(start_muster, kube):
+def test_moves_survive_a_kill_between_eviction_and_replacement(start_muster, kube):
     process = start_muster("watcher", "allocator", "binder", "descheduler")
-    like = pod("db", 4, annotations=MOVABLE | script(stop="inf"))
-    kube.add(node("n0"), workload("StatefulSet", "db", 1, like))
-    kube.wait_bound(1)
-    kube.add(node("n1", gpus=4), migration(kube, "move", "db-0"))
-    kube.wait_for("pods", "db-0", lambda it: "deletionTimestamp" in it["metadata"])
+    for name, at in (("db", "n0"), ("cache", "m0")):
+        pool = {"pool": at[0]}
+        like = pod(name, 4, annotations=MOVABLE | script(stop="inf"), nodeSelector=pool)
+        kube.add(node(at, labels=pool), workload("StatefulSet", name, 1, like))
+    kube.wait_bound(2)
+    kube.add(node("n1", gpus=4, labels={"pool": "n"}), node("m1", gpus=4, labels={"pool": "m"}))
+    kube.add(pod("large", 8, nodeSelector={"pool": "n"}), migration(kube, "users", "cache-0"))
+    for name in ("db-0", "cache-0"):
+        kube.wait_for("pods", name, lambda it: "deletionTimestamp" in it["metadata"])
     process.kill()
     for lease in kube.list("leases", "default"):  # Spares the test the wait for them to run out.
         kube.delete("leases", lease["metadata"]["name"], "default")
-    kube.add(pod("thief", 4, nodeSelector={"kubernetes.io/hostname": "n1"}))
-    kube.script("db-0", stop=0)
-    new = kube.wait_for("pods", "db-0", lambda it: "deletionTimestamp" not in it["metadata"])
+    for at in ("n0", "n1", "m1"):
+        kube.add(pod(f"thief-{at}", 4, nodeSelector={"kubernetes.io/hostname": at}))
+    replacements = set()
+    for name in ("db-0", "cache-0"):
+        kube.script(name, stop=0)
+        new = kube.wait_for("pods", name, lambda it: "deletionTimestamp" not in it["metadata"])
+        replacements.add(new["metadata"]["uid"])
     process.start()
-    assert wait_job(kube, "move", "Succeeded")["status"]["podRef"]["uid"] == new["metadata"]["uid"]
-    assert kube.placement() == {"db-0": "n1"}
+    jobs = [wait_job(kube, name, "Succeeded") for name in wait_jobs(kube, 2)]
+    assert {each["status"]["podRef"]["uid"] for each in jobs} == replacements
+    assert kube.wait_bound(3) == {"db-0": "n1", "cache-0": "m1", "large": "n0"}
