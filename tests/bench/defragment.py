@@ -1,20 +1,31 @@
-"""Defragmenting: its moves beside those of an exhaustive search, and its speed at 5,000 nodes."""
+"""Defragmenting: its moves beside an exhaustive search's, its speed, and its effect on binds."""
 
 import random
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import click
-from rich.console import Console
+import psutil
 from rich.table import Table
 
+from services.sandbox.control_plane import ControlPlane
+from services.sandbox.muster import Muster
+from services.sandbox.servers import NatsServer
+from services.sandbox.waiting import wait_for
 from shared.model.amounts import GPU
 from shared.model.group import TopologyRequest
-from tests.descheduler.world import NOW, World, movable, replicas
+from shared.resources import all_crds
+from tests.bench.rig import report
+from tests.descheduler.world import MOVABLE, NOW, World, movable, replicas
+from tests.support import objects
 from tests.support.builders import node, pod, pod_group
+from tests.support.cluster import Kube
+from tests.support.waits import wait_reason
 
 NODE_GPUS = 8
 DEEPEST = 6
+BINDS_TIMED = 20
 
 
 def small_cluster(seed):
@@ -99,30 +110,97 @@ def large_cluster(nodes, gang_size, in_one_rack):
     return World(*records, group, *gang, settings={"topology": {"levels": ["rack"]}})
 
 
-def _timed(world, request):
-    started = time.process_time()
-    proposal = world.planner.propose(request, NOW)
-    return proposal, f"{time.process_time() - started:.2f}"
-
-
-@click.command()
-@click.option("--clusters", default=500, show_default=True, help="Small ones, for the comparison.")
-@click.option("--nodes", default=5000, show_default=True, help="In the large cluster.")
-def main(clusters, nodes):
-    quality = Table("Beside exhaustive search", "Clusters")
+def show_quality(clusters):
+    table = Table("Beside exhaustive search", "Clusters")
     for outcome, count in sorted(compare(range(clusters)).items()):
-        quality.add_row(outcome, str(count))
-    Console().print(quality)
+        table.add_row(outcome, str(count))
+    report.console.print(table)
 
-    speed = Table("Gang", "Nodes", "Pods", "Moves", "First plan, CPU s", "Later plans, CPU s")
+
+def show_speed(nodes):
+    table = Table("Gang", "Nodes", "Pods", "Moves", "First plan, CPU s", "Later plans, CPU s")
+    slowest = 0
     for size, in_one_rack in ((1, False), (8, True), (32, False)):
-        world = large_cluster(nodes, size, in_one_rack)
+        world, times = large_cluster(nodes, size, in_one_rack), []
         request = world.request()
-        (proposal, first), (_, later) = _timed(world, request), _timed(world, request)
+        for _ in range(2):  # The first also builds the descheduler's indexes.
+            started = time.process_time()
+            proposal = world.planner.propose(request, NOW)
+            times.append(time.process_time() - started)
         gang = f"{size} x 8 GPUs" + (", one rack" if in_one_rack else "")
         counts = nodes, len(world.state.pods), len(proposal.moves)
-        speed.add_row(gang, *map(str, counts), first, later)
-    Console().print(speed)
+        table.add_row(gang, *map(str, counts), *(f"{each:.2f}" for each in times))
+        slowest = max(slowest, *times)
+    report.console.print(table)
+    report.show_target(f"The slowest plan at {nodes:,} nodes, in seconds", slowest, most=1)
+
+
+def fragment(kube, pool):
+    """Two half-full nodes of a pool of their own. Returns a pod that needs one of them whole."""
+    labels, small = {"pool": pool}, f"small-{pool}"
+    like = objects.pod(small, 4, annotations=MOVABLE, nodeSelector=labels)
+    kube.add(objects.node(f"{pool}-0", labels=labels))
+    kube.add(objects.workload("ReplicaSet", small, 1, like))
+    kube.wait_bound(1, f"app={small}")
+    kube.add(objects.node(f"{pool}-1", labels=labels))
+    kube.add(objects.pod(f"fixed-{pool}", 4, nodeName=f"{pool}-1"))
+    return objects.pod(f"large-{pool}", NODE_GPUS, nodeSelector=labels)
+
+
+def milliseconds_to(kube, manifest, reached):
+    """From the pod's creation."""
+    started = time.monotonic()
+    kube.add(manifest)
+    while not reached(manifest["metadata"]["name"]):
+        if time.monotonic() > started + 60:
+            raise TimeoutError(manifest["metadata"]["name"])
+        time.sleep(0.005)
+    return (time.monotonic() - started) * 1000
+
+
+def show_reactions(kube, descheduler, rounds):
+    def bound(name):
+        return "nodeName" in kube.get("pods", name)["spec"]
+
+    def time_binds(prefix):
+        pods = (objects.pod(f"{prefix}-{number}", 0) for number in range(BINDS_TIMED))
+        return [milliseconds_to(kube, each, bound) for each in pods]
+
+    starts = [milliseconds_to(kube, fragment(kube, f"p{n}"), bound) for n in range(rounds)]
+    title = "A large pod that needs a move"
+    report.show_figures(title, "ms, creation to bind", {"muster": starts})
+    report.show_target("The slowest, in seconds", max(starts) / 1000, most=10)
+
+    # A frozen descheduler stands for a plan that takes for ever.
+    binds, large = {"no plan is awaited": time_binds("before")}, fragment(kube, "late")
+    (process := psutil.Process(descheduler.pid)).suspend()
+    kube.add(large)
+    wait_reason(kube, "large-late")
+    binds["a plan is awaited"] = time_binds("meanwhile")
+    assert not bound("large-late")
+    process.resume()
+    wait_for(lambda: bound("large-late"), "the plan to be carried out")
+    report.show_figures("Other pods", "ms, creation to bind", binds)
+    report.show_ratio(binds, "a plan is awaited", "no plan is awaited", most=1.5)
+
+
+@click.command(help=__doc__)
+@report.count_option("--clusters", 500)
+@report.count_option("--nodes", 5000, least=64)
+@report.count_option("--rounds", 5)
+def main(clusters, nodes, rounds):
+    show_quality(clusters)
+    show_speed(nodes)
+    with ControlPlane(all_crds()) as plane, ExitStack() as stack:
+        nats = NatsServer(plane.directory)
+        others, descheduler = (
+            Muster(plane.kubeconfig, plane.directory, names, nats=nats.url)
+            for names in (["watcher", "allocator", "binder", "topology"], ["descheduler"])
+        )
+        for server in (nats, others, descheduler):
+            stack.callback(server.kill)
+            server.start()
+        show_reactions(Kube(plane.kubeconfig), descheduler, rounds)
 
 
 if __name__ == "__main__":

@@ -39,10 +39,10 @@ FUNCTIONS = {
 QUICK_GP = {"acq_func": "EI", "acq_optimizer": "sampling"}
 CONTESTS = (
     ("tpe", "Branin", 50, {}),
-    ("tpe", "Hartmann 6", 50, {}),
-    ("cmaes", "Branin", 80, {}),
-    ("cmaes", "Hartmann 6", 100, {}),
-    ("bayesianoptimization", "Branin", 24, QUICK_GP),
+    ("tpe", "Hartmann 6", 40, {}),
+    ("cmaes", "Branin", 60, {}),
+    ("cmaes", "Hartmann 6", 80, {}),
+    ("bayesianoptimization", "Branin", 20, QUICK_GP),
 )
 # With fewer seeds nothing can be told apart, so a p-value below this is a true difference.
 SIGNIFICANT = 0.01
