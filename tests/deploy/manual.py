@@ -5,6 +5,7 @@ import subprocess
 
 from services.sandbox.programs import path_with, program
 from tests.deploy.generated import ROOT
+from tests.deploy.release import HASTE
 
 # These need containers, or never end.
 _CANNOT_RUN = re.compile(r"docker |port-forward|--follow|make sandbox|pip install|^muster ")
@@ -24,7 +25,7 @@ def run(blocks, plane, directory):
         "PATH": path_with(program("helm").parent, program("kubectl").parent),
         "HOME": str(directory),
         "KUBECONFIG": str(plane.kubeconfig),
-        "HELM_QPS": "1000",
+        **HASTE,
     }
     for block in blocks:
         shell = ["bash", "-euo", "pipefail", "-c", block]

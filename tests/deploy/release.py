@@ -23,6 +23,8 @@ from tests.support.cluster import Kube
 
 NATS_PORT = 4222
 HTTP_PORT = 8080
+# Much of a short run of Helm goes on collecting garbage, and on limiting its own requests.
+HASTE = {"GOGC": "1000", "HELM_QPS": "1000"}
 
 
 class HelmRefused(Exception):
@@ -32,7 +34,7 @@ class HelmRefused(Exception):
 def helm(*arguments, values=None, kubeconfig=os.devnull):
     command = [program("helm"), *arguments, *(["--values=-"] if values else [])]
     with tempfile.TemporaryDirectory() as home:
-        env = {"HOME": home, "KUBECONFIG": str(kubeconfig), "HELM_QPS": "1000"}
+        env = {"HOME": home, "KUBECONFIG": str(kubeconfig), **HASTE}
         text = yaml.safe_dump(values)
         done = subprocess.run(command, input=text, env=env, capture_output=True, text=True)
     if done.returncode:
