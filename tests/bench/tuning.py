@@ -38,7 +38,7 @@ FUNCTIONS = {
 # Each Gaussian process takes long to fit, so its searches are short and use its quicker settings.
 QUICK_GP = {"acq_func": "EI", "acq_optimizer": "sampling"}
 CONTESTS = (
-    ("tpe", "Branin", 50, {}),
+    ("tpe", "Branin", 80, {}),
     ("tpe", "Hartmann 6", 40, {}),
     ("cmaes", "Branin", 60, {}),
     ("cmaes", "Hartmann 6", 80, {}),
