@@ -92,3 +92,23 @@ def test_the_other_policies_reserve_nothing(policy, started):
         .run()
     )
     assert world.count("s") == started and world.reserved_nodes == {}
+
+
+def test_under_first_come_the_line_moves_up_when_its_head_is_deleted():
+    world = World(node("n"), pod("running", node="n"), sharing={"policy": "first-come"})
+    assert world.put(gang("big", 8, age=9), pod("small", created=START)).run().count("small") == 0
+    assert world.end("big").run().count("small") == 1
+
+
+def test_a_broken_gang_reserves_no_room_that_its_own_members_fill():
+    others = [
+        pod(f"other{i}", node="b", gpus=4, annotations={names.RUN_TIME: "9h"}, bound_at=START)
+        for i in range(2)
+    ]
+    broken = gang("g", 2, on="a", gpus=8, annotations={names.RUN_TIME: "1h"})
+    assert set(World(node("a"), node("b"), others, broken).run().reserved_nodes) == {"b"}
+
+
+def test_a_broken_gang_that_can_never_be_whole_reserves_nothing():
+    world = World(node("a"), node("b", gpus=4), gang("g", 2, on="a", gpus=8)).run()
+    assert world.reserved_nodes == {} and world.reason("g").more_nodes_help

@@ -8,6 +8,8 @@ from services.allocator.core.offline import decide
 from shared.messages.plan import EvictionOutcome
 from shared.model import names
 from shared.model.amounts import GPU
+from shared.model.hold import Claimant, Hold, Purpose, Slot
+from shared.model.queue import PriorityClass
 from shared.model.selectors import Selector
 from shared.model.shape import AffinityTerm
 from shared.model.times import format_time
@@ -223,3 +225,63 @@ def test_no_reclaim_from_a_queue_that_forbids_it_or_beyond_the_takers_share(lend
         node("n"), queue("a", **lender), queue("b"), pods, pod("b", gpus, **in_queue("b"))
     )
     assert world.wait(600).evictions == {}
+
+
+def test_deserved_gpus_are_reclaimed_though_their_cpus_are_above_an_even_share():
+    world = World(node("n"), queue("a", deserved={GPU: 8}), queue("b"))
+    world.put(gang("b", 2, on="nn", gpus=4, cpus=24, **in_queue("b")))
+    world.put(gang("a", 2, gpus=4, cpus=24, **in_queue("a")))
+    assert world.run().end_victims().run().count("a") == 2
+
+
+def test_gpus_within_a_share_are_not_taken_for_the_cpus_of_other_jobs():
+    world = World(node("n"), queue("a"), queue("b"), queue("c"))
+    world.put(running("fair", age=1, gpus=2, cpus=1, **in_queue("b")))
+    world.put(running("cpus", gpus=0, cpus=40, **in_queue("b")))
+    world.put([running(f"c{i}", gpus=2, cpus=1, **in_queue("c")) for i in range(3)])
+    world.put(pod("backlog", gpus=0, cpus=60, **in_queue("c")))
+    [victim] = world.put(pod("a", gpus=2, cpus=1, **in_queue("a"))).run().evictions
+    assert victim.startswith("c") and victim != "cpus"
+
+
+def test_a_share_that_grows_when_a_rival_gives_up_is_reclaimed():
+    world = World(node("n"), [queue(name) for name in "abc"])
+    world.put([running(f"b{i}", gpus=2, **in_queue("b")) for i in range(4)])
+    world.put(pod("a", gpus=4, **in_queue("a")), pod("c", gpus=4, created=START, **in_queue("c")))
+    assert world.wait(60).evictions == {}
+    assert len(world.drop(world.pod("c")).wait(60).evictions) == 2
+
+
+def test_a_cooldowns_end_serves_whoever_is_then_first_of_like_gangs():
+    cooling = running("low", age=0, gpus=8, annotations={names.COOLDOWN_TIME: "1m"})
+    world = World(
+        node("n"), node("big", gpus=9), cooling, running("top", "big", priority=9, gpus=9)
+    )
+    world.put(pod("first", gpus=9, priority=9))
+    world.put([pod(f"high{i}", gpus=8, priority=9, created=START + i) for i in range(2)])
+    assert set(world.wait(30).end("high0").wait(31).evictions) == {"low"}
+
+
+def test_a_gang_whose_priority_is_lowered_becomes_a_victim():
+    classes = [PriorityClass(name="top", value=10**6), PriorityClass(name="low", value=-1)]
+    group, *pods = gang("a", 8, on="n" * 8, group={"priority_class": "top"})
+    world = World(node("n"), classes, group, pods, pod("high", **HIGH)).run()
+    assert len(world.put(replace(group, priority_class="low")).run().evictions) == 8
+
+
+def test_a_negative_grace_period_is_none():
+    world = World(node("n"), running("low", gpus=8, grace=-90), pod("high", **HIGH))
+    assert set(world.run().evictions) == {"low"}
+
+
+@pytest.mark.parametrize("claimant", ["", "nonsense"])
+def test_a_hold_for_no_gang_is_ignored(claimant):
+    hold = Hold(
+        id="h",
+        purpose=Purpose.START,
+        claimant=Claimant(namespace="default", gang=claimant),
+        slots=(Slot(node="n", requests={GPU: 8}),),
+        expires=START + 60,
+    )
+    world = World(node("n"), pod("odd", annotations={names.HOLD: hold.annotation()}), pod("p"))
+    assert world.run().count() == 2

@@ -1,13 +1,14 @@
 """Shares, limits and lending."""
 
 import pytest
+from msgspec.structs import replace
 
 from shared.model import names
 from shared.model.amounts import CPU, GPU
 from shared.model.queue import NodeGroups
 from shared.model.record import Record
 from tests.support.builders import node, pod
-from tests.support.scheduling import World, gang, in_queue, queue
+from tests.support.scheduling import START, World, gang, in_queue, queue
 
 
 def singles(name, count, **fields):
@@ -122,3 +123,44 @@ def test_a_gated_pod_is_let_through_only_while_its_queue_has_room():
     assert world.end("a-0").run().report("gated").ungate == (gated.ref,)
     assert world.count() == 0
     assert world.change("gated", gates=()).run().count() == 1
+
+
+def test_a_guarantee_that_is_in_use_is_nobodys_reason_and_stops_no_reservation():
+    queues = [queue("a", guarantee={GPU: 2}), queue("b")]
+    world = World(node("n"), queues, singles("a", 4, node="n"), gang("big", 6, **in_queue("b")))
+    assert world.run().reason("big").code == "NotEnoughResources"
+    assert world.reserved_nodes == {"n": "default/big"}
+
+
+def test_small_jobs_do_not_starve_a_gang_beside_an_idle_guarantee():
+    queues = [queue("idle", guarantee={GPU: 2}), queue("a")]
+    world = World(node("n"), queues, singles("a", 6, node="n"), gang("big", 6, **in_queue("a")))
+    for i in range(6):
+        world.run().end(f"a-{i}").put(pod(f"next-{i}", created=START, **in_queue("a")))
+    assert (world.run().count("big"), world.count("next")) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    ("others", "started"),
+    [
+        ([node("old", cordoned=True), pod("p", gpus=8, node="old")], 6),
+        ([pod("p", gpus=4, node="n", scheduler="other")], 2),
+    ],
+)
+def test_a_guarantee_is_kept_in_room_that_is_really_free(others, started):
+    queues = [queue("idle", guarantee={GPU: 2}), queue("a")]
+    assert World(node("n"), queues, others, singles("a", 8)).run().count("a") == started
+
+
+@pytest.mark.parametrize("change", ["group", "pod", "namespace"])
+def test_quota_comes_free_when_running_work_changes_its_queue(change):
+    group, member = gang("old", 1, on="n")
+    home = Record(name="default", annotations={names.DEFAULT_QUEUE: "a"})
+    queues = [queue("a", capability={GPU: 1}), queue("b")]
+    world = World(node("n"), queues, home, group, member, singles("a", 1)).run()
+    changed = {
+        "group": replace(group, queue="b"),
+        "pod": replace(member, annotations=member.annotations | {names.QUEUE_NAME: "b"}),
+        "namespace": replace(home, annotations={}),
+    }
+    assert (world.count("a"), world.put(changed[change]).run().count("a")) == (0, 1)

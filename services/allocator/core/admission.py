@@ -5,10 +5,10 @@ from services.allocator.core.queues import weight_of
 from shared.gangs import roles
 from shared.gangs.gang import Gang
 from shared.messages.plan import Reason
-from shared.model.amounts import Amounts, add_into, is_gpu, quantity
+from shared.model.amounts import Amounts, add_into, is_gpu, quantity, summed
 from shared.model.pod import Pod
 
-# How long a started driver's `minResources` count against other such gangs.
+# How long a started driver's `minResources` count against other gangs.
 EXPECTATION_SECONDS = 120.0
 
 
@@ -53,19 +53,27 @@ class Admission:
     def __init__(self, books: Books) -> None:
         self._books = books
         self._expected: dict[str, float] = {}  # until when, by gang
+        self._waiting: set[str] = set()  # such gangs, which may have been promised room
 
     def refusal(self, gang: Gang, need: Amounts, *, alone: bool = False) -> Reason | None:
         """With `alone`, as if the cluster ran nothing else."""
-        later = {} if gang.bound else self._yet_to_come(gang)
-        if later:
-            need = dict(need)
-            add_into(need, later)
-        queues = self._books.queues
+        queues, due = self._books.queues, self.due(gang, need)
+        later = [resource for resource in due if due[resource] != need.get(resource)]
         return (
-            queues.over_capability(gang.queue, need, alone=alone)
-            or queues.into_guarantees(gang.queue, need, alone=alone)
-            or (self._lacks_headroom(need, later, alone) if later else None)
+            queues.over_capability(gang.queue, due, alone=alone)
+            or (self._lacks_headroom(due, later, alone) if later else None)
+            or queues.into_guarantees(gang.queue, due, alone=alone)
+            or (None if alone else self._crowds_out(gang, due))
         )
+
+    def due(self, gang: Gang, need: Amounts) -> Amounts:
+        """What its start commits to: the pods that it needs, and those that they will create."""
+        later = {} if gang.bound else self._yet_to_come(gang)
+        return summed((need, later)) if later else need
+
+    def waits(self, gang: Gang) -> None:
+        if not gang.bound and self._yet_to_come(gang):
+            self._waiting.add(gang.key)
 
     def started(self, gang: Gang, now: float) -> None:
         if self._yet_to_come(gang):
@@ -73,6 +81,7 @@ class Admission:
 
     def expire(self, now: float) -> bool:
         """Whether room that was expected to be taken is free again."""
+        self._waiting = set(filter(self._books.is_promised_room, self._waiting))
         ended = [key for key, until in self._expected.items() if until <= now]
         for key in ended:
             del self._expected[key]
@@ -81,11 +90,12 @@ class Admission:
     def next_expiry(self) -> float | None:
         return min(self._expected.values(), default=None)
 
-    def _yet_to_come(self, gang: Gang) -> Amounts:
+    def _yet_to_come(self, gang: Gang, *, unbound_count: bool = True) -> Amounts:
         """The part of `minResources` that no existing pod asks for, as with Spark's executors."""
         if not gang.group or not gang.group.min_resources:
             return {}
-        present = weight_of((*gang.bound, *gang.pending, *gang.blocked, *gang.succeeded))
+        unbound = (*gang.pending, *gang.blocked) if unbound_count else ()
+        present = weight_of((*gang.bound, *unbound, *gang.succeeded))
         capacity = self._books.cluster.capacity()
         # Volcano's controller also lists quota names, such as `requests.cpu`, which no node has.
         return {
@@ -95,12 +105,32 @@ class Admission:
             and (resource in capacity or (is_gpu(resource) and not _is_quota_name(resource)))
         }
 
-    def _lacks_headroom(self, need: Amounts, later: Amounts, alone: bool) -> Reason | None:
+    def _crowds_out(self, gang: Gang, need: Amounts) -> Reason | None:
+        """Whether the gang would take room that is kept for the pods which others will create."""
+        books = self._books
+        keys = sorted({*self._expected, *filter(books.is_promised_room, self._waiting)})
+        if not keys or (gang.bound and (gang.missing or gang.key in keys)):
+            return None
+        if gang.pending and books.holds.claimed_by(gang.key, gang.pending[0]):
+            return None
+        free, kept = books.cluster.free_total(), Amounts()
+        for other in map(books.gangs.__getitem__, keys):
+            runs = bool(other.bound)
+            has_lapsed = other.key in self._expected and (
+                not runs or other.priority < gang.priority
+            )
+            if has_lapsed or other.key == gang.key:
+                continue
+            add_into(kept, self._yet_to_come(other, unbound_count=not runs))
+            for resource in sorted(kept.keys() & need.keys()):
+                if 0 <= free.get(resource, 0) - need[resource] < kept[resource]:
+                    message = f"the idle {resource} are kept for the minResources of {other.title}"
+                    return Reason(code="NotEnoughResources", message=message, more_nodes_help=True)
+        return None
+
+    def _lacks_headroom(self, need: Amounts, later: list[str], alone: bool) -> Reason | None:
         cluster = self._books.cluster
-        free = dict(cluster.capacity() if alone else cluster.free_total())
-        for key in () if alone else self._expected:
-            if (other := self._books.gangs[key]).bound:
-                add_into(free, self._yet_to_come(other), -1)
+        free = cluster.capacity() if alone else cluster.free_total()
         for resource in later:
             if need[resource] > (available := max(free.get(resource, 0), 0)):
                 message = (

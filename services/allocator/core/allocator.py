@@ -27,7 +27,7 @@ from shared.model.hold import Purpose
 from shared.model.state import State
 from shared.settings import Settings
 
-# A new waiting gang shifts the queues' shares, which may entitle others to reclaim.
+# A gang that comes, starts or goes shifts the shares, which may entitle others to reclaim.
 RESHARE_SECONDS = 5.0
 
 
@@ -76,8 +76,6 @@ class Allocator:
             walk = Walk(books, line, self.entrance, self.seating, self.plans, self.remedies, now)
             yield from walk.run()
             self.reporter.passed(walk.failed, now)
-            if walk.has_new_waiter and books.queues.are_rivals():
-                self._reshare_at = self._reshare_at or now + RESHARE_SECONDS
             self._catch_up(now)
         self.room_freed |= reservation is not None and books.reservation != reservation
         leftovers, books.holds.leftovers = books.holds.leftovers, {}
@@ -129,7 +127,14 @@ class Allocator:
             self.remedies.orders.ended(hold.id)
             if hold.claimant.gang:
                 books.gangs.touch(hold.claimant.gang)
+                line.room_changed()  # Room that was out of reach may have become a victim's.
             self.entrance.line_up_changed(now)
+        if line.demand_changed and len(line):
+            if books.settings.sharing.policy == "first-come":
+                line.room_changed()
+            if books.queues.are_rivals():
+                self._reshare_at = self._reshare_at or now + RESHARE_SECONDS
+        line.demand_changed = False
         reshare = self._reshare_at is not None and now >= self._reshare_at
         if self._admission.expire(now) or books.holds.gave_room or reshare:
             self.room_freed |= not reshare

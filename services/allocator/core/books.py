@@ -154,6 +154,12 @@ class Books:
         finally:
             del self._lifted[-len(promises) :]
 
+    def is_promised_room(self, gang: str) -> bool:
+        """Whether it has a hold for its start or the reservation, and that is not lifted."""
+        reserves = self.reservation and self.reservation.gang == gang
+        promise = self.reservation if reserves else self.holds.for_start(gang)
+        return promise is not None and promise not in self._lifted
+
     def withheld(self) -> list[Slot]:
         """All promised room that is not lifted."""
         promises: list[Held | Reservation] = [*self.holds, *filter(None, [self.reservation])]

@@ -10,6 +10,7 @@ from services.allocator.core.clearing.occupants import Occupants
 from services.allocator.core.line import Line
 from shared.gangs.membership import group_key
 from shared.model import names
+from shared.model.group import PodGroup
 from shared.model.kinds import Kind
 from shared.model.pod import Pod
 from shared.model.record import Record
@@ -59,7 +60,8 @@ class Changes:
             case Kind.VOLCANO_GROUPS | Kind.COSCHEDULING_GROUPS:
                 books.gangs.group_changed(old, new)
                 books.holds.record_changed(old, new)
-                self._room |= bool(old and new and _words(old) != _words(new))
+                if _terms(old) != _terms(new):
+                    self._room |= any(pod.node for pod in books.gangs.pods(group_key(new or old)))
             case Kind.WORKLOADS:
                 self._room |= books.gangs.workload_changed(old, new) and old is not None
                 books.holds.record_changed(old, new)
@@ -77,6 +79,7 @@ class Changes:
                 self._room |= bool(old and new and old.labels != new.labels)
                 if _default_queue(old) != _default_queue(new):
                     books.gangs.reread(books.gangs.in_namespace((new or old).name))
+                    self._room = True
             case Kind.PRIORITY_CLASSES:
                 name = (new or old).name
                 named = (each for each in books.state.groups() if each.priority_class == name)
@@ -137,7 +140,8 @@ class Changes:
                 self.vacancies[key].append(before)
         else:
             reworded = old is not None and old.node != "" and _words(old) != _words(after)
-            self._room |= reworded or _weight(before) != _weight(after)
+            regrouped = key != books.gangs.key_of(after.uid)
+            self._room |= reworded or regrouped or _weight(before) != _weight(after)
 
 
 def _differ(old: Any, new: Any, **blanks: object) -> bool:
@@ -152,7 +156,15 @@ def _weight(pod: Pod) -> tuple[object, ...]:
 def _words(record: Record) -> tuple[object, ...]:
     """What it says about giving up its room."""
     keys = (names.PREEMPTABLE, names.COOLDOWN_TIME, names.MOVABLE, names.RUN_TIME)
-    return (record.labels, *map(record.annotations.get, keys))
+    return (record.labels, *map(record.annotations.get, (*keys, names.QUEUE_NAME, names.SPARE)))
+
+
+def _terms(group: PodGroup | None) -> tuple[object, ...] | None:
+    """What decides whose quota its running pods use, and who may evict which of them."""
+    if group is None:
+        return None
+    minimums = (group.min_member, group.role_minimums, group.subgroups)
+    return (group.queue, group.priority_class, minimums, _words(group))
 
 
 def _default_queue(namespace: Record | None) -> str | None:

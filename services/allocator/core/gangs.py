@@ -10,6 +10,7 @@ from services.allocator.core.queues import Queues
 from shared.gangs.gang import Gang
 from shared.gangs.membership import declares_minimum, find_group, gang_key, group_key
 from shared.gangs.reading import queue_of, read_gang
+from shared.model import names
 from shared.model.group import PodGroup
 from shared.model.pod import Pod
 from shared.model.state import State
@@ -105,6 +106,8 @@ class Gangs:
             members = self._join(key, pod)
         members.pods[pod.uid] = pod
         self._count(members, pod, 1)
+        if old and old.annotations.get(names.QUEUE_NAME) != pod.annotations.get(names.QUEUE_NAME):
+            self.reread([key])
 
     def remove(self, uid: str) -> None:
         key = self._keys.pop(uid)

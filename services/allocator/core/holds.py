@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from shared.model.amounts import PODS, Amounts, add_into
 from shared.model.hold import Claimant, Hold, Purpose, Slot, stored_hold
 from shared.model.pod import Pod
 from shared.model.record import ObjectRef, TypedRecord
-from shared.placement import Cluster
+from shared.placement import Cluster, Demand
 
 # Anyone who may edit an object can write a hold on it, so none is believed for longer.
 LONGEST_BELIEVED = 3900.0
@@ -48,6 +49,18 @@ def slots_for(pods: Iterable[Pod], nodes: dict[str, str]) -> tuple[Slot, ...]:
         Slot(node=node, requests=dict(requests), count=count)
         for (node, requests), count in sorted(counts.items())
     )
+
+
+@contextmanager
+def emptied_for(cluster: Cluster, demand: Demand) -> Iterator[None]:
+    """As if everything had ended but the gang's own members."""
+    own = slots_for(demand.survivors, {pod.uid: pod.node for pod in demand.survivors})
+    with cluster.emptied():
+        cluster.withhold(own)
+        try:
+            yield
+        finally:
+            cluster.restore(own)
 
 
 def destination_for(hold_id: str, pod: Pod, node: str, expires: float) -> Hold:
@@ -208,14 +221,24 @@ class Holds:
 
 
 def _belongs_on(hold: Hold, record: Pod | TypedRecord) -> bool:
-    slots = (*hold.slots, *(slot for move in hold.moves for slot in move.destination.slots))
-    amounts = (amount for slot in slots for amount in (slot.count, *slot.requests.values()))
-    if not all(0 <= amount < 2**53 for amount in amounts):
+    if not _is_sound(hold):
         return False
     # A Deployment's annotations are copied to its ReplicaSets, and stay there.
     if hold.purpose is Purpose.GROWTH and hold.claimant.owner != record.uid:
         return False
     return record.namespace in ("", hold.claimant.namespace)
+
+
+def _is_sound(hold: Hold) -> bool:
+    claimant = hold.claimant
+    names_a_gang = claimant.gang.partition("/")[2].startswith(f"{claimant.namespace}/")
+    if not names_a_gang and (claimant.gang or hold.purpose is Purpose.START):
+        return False
+    amounts = (amount for slot in hold.slots for amount in (slot.count, *slot.requests.values()))
+    return all(0 <= amount < 2**53 for amount in amounts) and all(
+        move.destination.expires <= hold.expires and _is_sound(move.destination)
+        for move in hold.moves
+    )
 
 
 def _unused(slots: tuple[Slot, ...], used_nodes: Iterable[str]) -> tuple[Slot, ...]:

@@ -77,6 +77,7 @@ class Line:
         self._places: dict[str, tuple[Lane, Place]] = {}
         self._sociable: dict[Lane, None] = {}
         self._to_try: dict[Lane, None] = {}
+        self.demand_changed = False  # its reader resets it
 
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
@@ -124,6 +125,7 @@ class Line:
         lane, place = self._places.pop(key)
         del lane.places[bisect_left(lane.places, place)]
         self._want(lane, -1)
+        self.retry(lane)  # The alarms for the whole lane may have been in this gang's name.
         if not lane.places:
             del self._lanes[lane.signature]
             self._sociable.pop(lane, None)
@@ -154,6 +156,8 @@ class Line:
             self._to_try[lane] = None
 
     def end_reservation(self) -> None:
+        if reservation := self._books.reservation:
+            self._books.gangs.to_report[reservation.gang] = None
         self._books.reserve(None)
         self.room_changed()
 
@@ -168,6 +172,7 @@ class Line:
 
     def _want(self, lane: Lane, members: int) -> None:
         if not lane.hopeless:
+            self.demand_changed = True
             add_into(self._books.queues.accounts[lane.queue].wanted, lane.wanted, members)
 
     def _stage(self, gang: Gang) -> Stage:

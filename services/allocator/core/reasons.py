@@ -44,7 +44,7 @@ class Reasons:
         own = self._seating.holds_of(gang)
         if self._seating.follows_itself(own):
             return Reason(code="RoomOnItsWay", message="its room is held while its old pods end")
-        with books.lifted(own):
+        with books.lifted(own, reservation=lane is self._line.reserving):
             reason = self._seating.admission.refusal(gang, lane.need)
         reason = reason or self._lack_of_room(gang, self._seating.demand(gang, now), own)
         notes = (reason.message, lane.note)

@@ -86,6 +86,7 @@ class Remedies:
         first: bool,
     ) -> list[Action]:
         books = self._books
+        self._admission.waits(gang)
         if gang.key in self._helped:
             yielding = []  # Gangs can outrank each other in a circle, and must not go round it.
         case = _Case(lane, gang, demand, [*holds, *yielding], first, books.leaving(now), now)
@@ -106,7 +107,7 @@ class Remedies:
                 self._line.end_reservation()  # Its room may have gone into the hold.
         elif first and books.settings.sharing.policy == "backfill":
             # Room that its queue's limits would not let it use is of no help to it.
-            if not self._admission.refusal(gang, lane.need):
+            if not books.queues.over_capability(gang.queue, self._admission.due(gang, lane.need)):
                 actions += self._reserving.reserve(demand, now)
             elif lane is self._line.reserving:
                 self._line.end_reservation()
@@ -166,8 +167,8 @@ class Remedies:
     def _terms(self, case: _Case, pinned: Collection[str] = ()) -> Terms | None:
         """None where nothing may be taken or moved, which holds for like gangs in this pass."""
         books, gang, need = self._books, case.gang, case.lane.need
-        entitled = books.queues.are_rivals() and books.queues.within_share(gang.queue, need)
-        kind = (gang.queue, gang.priority, gang.preempts, case.first, entitled, *need)
+        claim = books.queues.claim(gang.queue, need) if books.queues.are_rivals() else {}
+        kind = (gang.queue, gang.priority, gang.preempts, case.first, len(claim), *need)
         if kind in self._without_prey:
             return None
         self._occupants.catch_up()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from services.allocator.core.admission import Admission
 from services.allocator.core.books import Books
-from services.allocator.core.holds import Held, slots_for
+from services.allocator.core.holds import Held, emptied_for, slots_for
 from services.allocator.core.line import Lane
 from services.allocator.core.queues import weight_of
 from services.allocator.core.setbacks import Setbacks
@@ -95,7 +95,7 @@ class Seating:
         if lane.sociable:
             return None  # It may need the very pods that an empty cluster lacks.
         cluster = self._books.cluster
-        with cluster.emptied():
+        with emptied_for(cluster, demand):
             found = None if fits(cluster, demand) else fit(cluster, demand)
         if not isinstance(found, Misfit) or found.cause is Cause.SEARCH_BOUND:
             return None

@@ -57,7 +57,7 @@ class Turns:
         if queue not in self._standings:
             order, _, lane = self._by_queue[queue][0]
             queues = self._books.queues
-            borrows = not queues.within_share(queue, lane.need)
+            borrows = not queues.claim(queue, lane.need)
             precedence, pressure = queues.precedence(queue), queues.pressure(queue)
             self._standings[queue] = (lane.stage, borrows, precedence, pressure, order)
         return self._standings[queue]
@@ -73,7 +73,7 @@ def outranks(books: Books, lane: Lane, other: Lane) -> bool:
         return lane.priority > other.priority
 
     def standing(lane: Lane) -> SortKey:
-        borrows = not books.queues.within_share(lane.queue, lane.need)
+        borrows = not books.queues.claim(lane.queue, lane.need)
         return (borrows, books.queues.precedence(lane.queue), -lane.priority)
 
     return standing(lane) < standing(other)

@@ -43,7 +43,6 @@ class Walk:
         self._unused: dict[str, float] | None = None
         self._has_bound = False
         self.failed: dict[Lane, None] = {}
-        self.has_new_waiter = False
 
     def run(self) -> Deciding:
         line = self._line
@@ -144,7 +143,7 @@ class Walk:
             return
         self.failed[lane] = None
         if not lane.vetted:
-            lane.vetted = self.has_new_waiter = True
+            lane.vetted = True
             if reason := self._seating.why_never(gang, demand, lane):
                 line.give_up(lane, reason)
                 if lane is line.reserving:

@@ -216,5 +216,5 @@ def _gone_by(pods: list[Pod], found: Placement, now: float) -> float:
     """When the pods in the gang's way count as stuck."""
     nodes = set(found.nodes.values())
     near = [pod for pod in pods if pod.node in nodes] or pods
-    last = max((pod.deleted_at or now + pod.grace for pod in near), default=now)
+    last = max((pod.deleted_at or now + max(pod.grace, 0) for pod in near), default=now)
     return min(last + STUCK_SECONDS, now + LONGEST_HOLD)

@@ -94,7 +94,7 @@ class Selection:
         """A queue gives only while it is above its share, so that reclaim cannot loop."""
         queue = sacrifice.gang.queue
         return sacrifice.ground is not Ground.SHARE or self.terms.books.queues.above_share(
-            queue, self.terms.need, self._taken[queue]
+            queue, self.terms.contested(sacrifice.pods), self._taken[queue]
         )
 
     def _count(self, sacrifice: Sacrifice, pod: Pod, times: int) -> None:

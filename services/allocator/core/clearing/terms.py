@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from services.allocator.core.books import Books
 from services.allocator.core.clearing.occupants import Column, Occupants
 from services.allocator.core.clearing.offers import Candidates
 from services.allocator.core.clearing.protection import Elastic, elastic_part
+from services.allocator.core.queues import weight_of
 from shared.gangs import roles
 from shared.gangs.gang import Gang
-from shared.model.amounts import Amounts, gpus
+from shared.model.amounts import Amounts, gpus, is_gpu
 from shared.model.pod import Pod
 from shared.model.work import work_lost
 from shared.model.workload import Workload
@@ -170,16 +172,26 @@ class Terms:
         index = self.occupants.index
         self.shrinkable[[index[pod.uid] for pod in gang.bound if pod.uid in index]] = False
 
+    def contested(self, pods: Collection[Pod]) -> Collection[str]:
+        """The resources, in one of which the pods' queue must be above its share to lose them."""
+        held = weight_of(pods).keys() & self._claim.keys()
+        return (held & self._scarce_gpus) or held
+
+    @cached_property
+    def _scarce_gpus(self) -> set[str]:
+        free = self.books.cluster.free_total()
+        return {each for each in filter(is_gpu, self.need) if self.need[each] > free.get(each, 0)}
+
     def _debtors(self, gang: Gang, need: Amounts) -> tuple[Any, Any]:
         """By queue: whether the gang may reclaim from it, and whether its jobs shrink for it."""
         queues, known = self.books.queues, self.occupants.queues
         owes, yields = np.zeros((2, len(known)), dtype=bool)
         others = [name for name in known if name != gang.queue and queues.accounts[name].allocated]
-        entitled = bool(others) and queues.within_share(gang.queue, need)
+        claim = self._claim = queues.claim(gang.queue, need) if others else {}
         for name in others:
             if queues.lends_to(name, gang.queue):
-                above = queues.above_share(name, need, {})
-                owes[known[name]], yields[known[name]] = entitled and above, entitled or above
+                owes[known[name]] = queues.above_share(name, claim, {})
+                yields[known[name]] = bool(claim) or queues.above_share(name, need, {})
         if gang.queue in known:
             yields[known[gang.queue]] = True
         return owes, yields

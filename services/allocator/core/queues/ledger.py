@@ -9,7 +9,7 @@ from services.allocator.core.queues.shares import divide
 from services.allocator.core.queues.tree import Branch, build_tree, spoken_for
 from shared.messages.plan import Reason
 from shared.model import names
-from shared.model.amounts import PODS, Amounts, add_into, quantity, summed
+from shared.model.amounts import PODS, Amounts, add_into, is_gpu, quantity, summed
 from shared.model.pod import Pod
 from shared.model.queue import ROOT, Queue
 from shared.placement import Cluster
@@ -142,9 +142,12 @@ class Queues:
             before = spoken_for(root, resource, used)
             used[self.branch(queue).name] += need[resource]
             after = spoken_for(root, resource, used)
-            capacity = self._cluster.capacity().get(resource, 0)
-            if after > max(before, capacity):
-                left = max(need[resource] - (after - capacity), 0)
+            if after == before or not (kept := after - used.total()):
+                continue
+            room = self._cluster.capacity() if alone else self._cluster.free_total()
+            # Where there is too little room even so, the guarantees are not the cause.
+            if 0 <= room.get(resource, 0) - need[resource] < kept:
+                left = max(room[resource] - kept, 0)
                 message = (
                     f"needs {quantity(resource, need[resource])} {resource}; beside what is "
                     f"guaranteed to other queues, {quantity(resource, left)} are left"
@@ -176,6 +179,14 @@ class Queues:
             used(resource) + amount <= self.share(queue, resource) * _ROUNDING
             for resource, amount in more.items()
         )
+
+    def claim(self, queue: str, more: Amounts) -> Amounts:
+        """What its share entitles it to: all of this, or else the GPUs in it, or else nothing.
+
+        Shares are often stated in GPUs alone, and the CPUs that go with those must not void them.
+        """
+        gpus = {resource: amount for resource, amount in more.items() if is_gpu(resource)}
+        return next((part for part in (more, gpus) if self.within_share(queue, part)), {})
 
     def above_share(self, queue: str, resources: Iterable[str], less: Amounts) -> bool:
         """Whether the queue would still be, in one of the resources, with so much less."""
