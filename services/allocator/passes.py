@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 from services.allocator import metrics
 from services.allocator.core.allocator import Allocator
+from services.allocator.core.growth.trickle import Trickle
 from services.allocator.desk import Desk
 from services.allocator.errands import Errands
 from shared.bus import BusError
@@ -28,6 +29,7 @@ class Passes:
         self._errands = Errands(desk)
         self._scorer_back = 0.0
         self._freed = asyncio.Event()
+        self.trickle = Trickle()
         self.has_news = asyncio.Event()  # for the reports
 
     async def run(self) -> None:
@@ -68,6 +70,7 @@ class Passes:
         if core.room_freed:
             core.room_freed = False
             self._freed.set()
+            self.trickle.room_freed(time.time())
         now = time.time()
         if core.reporter.next_due(now) == now:
             self.has_news.set()

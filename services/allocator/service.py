@@ -41,7 +41,9 @@ async def serve(ctx: Context) -> None:
     async def grow(request: GrowthRequest) -> GrowthAnswer:
         await ctx.view.reach(request.position, CATCH_UP_SECONDS)
         async with passes.after_one() as core:
-            return grant_growth(core.books, core.line, request, time.time())
+            now = time.time()
+            more_to_come = passes.trickle.goes_on(now)
+            return grant_growth(core.books, core.line, request, now, more_to_come=more_to_come)
 
     async def release(request: Release) -> Accepted:
         async with desk.turn() as core:

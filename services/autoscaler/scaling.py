@@ -112,7 +112,7 @@ class Scaler:
             if unused := tuple(hold.id for hold in granted if hold):
                 with suppress(BusError):  # They expire by themselves.
                     await self._ctx.bus.ask(RELEASE, Release(holds=unused))
-        return RECHECK_SECONDS
+        return RETRY_SECONDS if answer.ask_again else RECHECK_SECONDS
 
     def _writes_are_seen(self) -> bool:
         self._unseen = [

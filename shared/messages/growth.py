@@ -50,6 +50,7 @@ class Allowance(Value, frozen=True, kw_only=True):
 
 class GrowthAnswer(Value, frozen=True, kw_only=True):
     allowances: tuple[Allowance, ...] = ()
+    ask_again: bool = False  # in a moment, though nothing changes
 
 
 class ElasticJob(Value, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from services.allocator.core.actions import Clear
 from services.allocator.core.growth.granting import HOLD_SECONDS, grant_growth
+from services.allocator.core.growth.trickle import Trickle
 from services.allocator.core.offline import decide
 from shared.model import names
 from shared.model.amounts import GPU
@@ -17,11 +18,12 @@ RACKS = {"levels": ["rack"]}
 IN_ONE_RACK = {names.TOPOLOGY_MODE: "hard", names.TOPOLOGY_HIGHEST_TIER: "1"}
 
 
-def ask(world, **fields):
+def ask(world, more_to_come=False, **fields):
     """The allocator's answer, which nobody acts on."""
     allocator, request = world.cores.allocator, world.cores.autoscaler.request(world.now)
     request = replace(request, **fields)
-    return grant_growth(allocator.books, allocator.line, request, world.now).allowances
+    books, line = allocator.books, allocator.line
+    return grant_growth(books, line, request, world.now, more_to_come=more_to_come).allowances
 
 
 def test_only_nodes_that_the_pods_can_use_count():
@@ -124,6 +126,23 @@ def test_a_gang_that_comes_just_after_a_grant_gets_it_back_without_preempting():
 
     world.edit("a", granted.size, {names.HOLD: granted.hold.annotation()})
     assert world.run(1 + GRACE).sizes() == {"a": 1, "low": 4, "urgent": 3}
+
+
+@pytest.mark.parametrize(("most", "size"), [(8, 8), (9, 1)])
+def test_while_room_is_coming_free_only_a_job_that_gets_all_it_wants_grows(most, size):
+    world = Playground(node("n"))
+    world.elastic("a", 1, most, ["n"])
+    assert [each.size for each in ask(world, more_to_come=True)] == [size]
+
+
+def test_room_counts_as_coming_free_until_a_pause_and_never_for_long():
+    trickle = Trickle()
+    assert not trickle.goes_on(0)
+    trickle.room_freed(10)
+    assert (trickle.goes_on(10.9), trickle.goes_on(11)) == (True, False)
+    for moment in (20, 20.9, 21.8, 22.7):
+        trickle.room_freed(moment)
+    assert (trickle.goes_on(22.9), trickle.goes_on(23)) == (True, False)
 
 
 def test_a_dry_run_holds_nothing():

@@ -53,7 +53,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, text):
         ("d,1,1", "num_gpu must be a number, not ''"),
         ("d,1,5,810,1", "it has 5 cells"),
         (",1,1,1", "job_id is empty"),
-        ("Total,21,5870,25", "looks like a row of totals"),
+        ("Total,21,5870,25", "'Total' looks like a row of totals"),
         ("b,1,1,1", "job_id 'b' is also on line 3"),
         ('"d,1,1,1\ne,1,1,1', "unexpected end of data"),
     ],

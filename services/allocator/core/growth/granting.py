@@ -17,8 +17,13 @@ from shared.model.pod import Pod
 HOLD_SECONDS = 30.0
 
 
-def grant_growth(books: Books, line: Line, request: GrowthRequest, now: float) -> GrowthAnswer:
-    """Call it after a pass, so that the waiting gangs have had their turn."""
+def grant_growth(
+    books: Books, line: Line, request: GrowthRequest, now: float, *, more_to_come: bool = False
+) -> GrowthAnswer:
+    """Call it after a pass, so that the waiting gangs have had their turn.
+
+    With `more_to_come`, only a job that can have all that it wants grows.
+    """
     leaving = {pod.uid: pod for pod in books.leaving(now)}
     allowances, contenders = [], []
     for wish in request.wishes:
@@ -49,12 +54,14 @@ def grant_growth(books: Books, line: Line, request: GrowthRequest, now: float) -
         size = len(each.kept) + len(pods)
         if request.dry_run:
             allowances.append(_unchanged(each, f"it would grow to {size}, which is only reported"))
+        elif more_to_come and size < each.wish.most:
+            allowances.append(_unchanged(each, "it is about to grow, and more room is coming free"))
         elif each in ready:
             allowances.append(_grown(books, each, ready[each], obstacle, now))
         else:
             why = f"it will grow to {size} once other elastic jobs' pods have ended"
             allowances.append(_unchanged(each, why))
-    return GrowthAnswer(allowances=tuple(allowances))
+    return GrowthAnswer(allowances=tuple(allowances), ask_again=more_to_come and bool(growing))
 
 
 def _end_spent_holds(books: Books, contenders: Sequence[Contender]) -> None:
