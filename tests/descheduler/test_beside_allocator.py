@@ -15,14 +15,17 @@ from tests.support import scheduling
 from tests.support.builders import node, pod, pod_group
 
 NODE_GPUS = 8
+# Seeds in which two plans share a node, or a gang moves onto its own old pods' nodes.
+CLOSE_CALLS = (17, 51, 85, 147, 382)
 
 
 class Scheduler(scheduling.World):
     """Writes through the cluster, so that the descheduler sees its changes."""
 
     def __init__(self, cluster):
+        self.cluster = cluster
         super().__init__()
-        self.cluster, self.state, self.orders, self.plans = cluster, cluster.state, [], {}
+        self.state, self.plans = cluster.state, {}
         self.restart()
 
     def put(self, *records):
@@ -30,6 +33,7 @@ class Scheduler(scheduling.World):
 
     def restart(self):
         self.orders = []
+        self.cluster.now += 0.01  # Only the time keeps a successor's ids apart.
         return super().restart()
 
     def take_turn(self):
@@ -153,7 +157,7 @@ def homes(pods):
 
 
 @pytest.mark.parametrize("troubled", [False, True])
-@pytest.mark.parametrize("seed", [*range(8), 17, 51, 85, 147])
+@pytest.mark.parametrize("seed", [*range(8), *CLOSE_CALLS])
 def test_a_plan_is_carried_out_as_made_whatever_restarts_or_arrives(seed, troubled):
     cluster, size = fragmented(seed)
     scheduler, before = cluster.scheduler, list(cluster.state.pods.values())
