@@ -11,29 +11,29 @@ class Fields(Struct, kw_only=True, frozen=True):
     pass
 
 
-class Resources(Fields):
+class Resources(Fields, frozen=True):
     # Quantities of any type: manifests write half a CPU as 0.5 as well as 500m.
     requests: dict[str, Any] = {}
     limits: dict[str, Any] = {}
 
 
-class Role(Fields):
+class Role(Fields, frozen=True):
     min_instance: int = field(default=0, name="min-instance")
     max_instance: int = field(default=0, name="max-instance")
     resources: Resources = Resources()
 
 
-class Trainer(Role):
+class Trainer(Role, frozen=True):
     entrypoint: str = ""
     workspace: str = ""
 
 
-class Master(Fields):
+class Master(Fields, frozen=True):
     etcd_endpoint: str = field(default="", name="etcd-endpoint")
     resources: Resources = Resources()
 
 
-class TrainingJobSpec(Fields):
+class TrainingJobSpec(Fields, frozen=True):
     """A master, parameter servers and trainers. An empty or zero field takes its default."""
 
     image: str = ""
@@ -50,7 +50,7 @@ class TrainingJobSpec(Fields):
     master: Master = Master()
 
 
-class TrainingJobStatus(Fields):
+class TrainingJobStatus(Fields, frozen=True):
     state: str = ""
     reason: str = ""
     message: str = ""
