@@ -30,7 +30,7 @@ class Samplers:
     """Starts no worker until one is wanted, and from then on keeps at least one."""
 
     def __init__(self) -> None:
-        self._workers: set[Process] = set()
+        self._workers: dict[Process, set[str]] = {}  # with the algorithms that each has run
         self._idle: asyncio.LifoQueue[Process] = asyncio.LifoQueue()
         self._wanted = asyncio.Event()
 
@@ -47,7 +47,7 @@ class Samplers:
         ):
             for _ in range(_ATTEMPTS):
                 try:
-                    return await self._ask(await self._take(), request)
+                    return await self._ask(await self._take(name), request)
                 except TimeoutError:
                     return SuggestReply(error=f"no answer came in {LONGEST_ANSWER_SECONDS:g} s")
                 except (ConnectionError, ValueError, RuntimeError):
@@ -81,12 +81,12 @@ class Samplers:
             env=os.environ | _ONE_THREAD,
             limit=_LARGEST_REPLY,
         )
-        self._workers.add(worker)
+        self._workers[worker] = set()
         assert worker.stdout
         await worker.stdout.readline()
         self._idle.put_nowait(worker)
 
-    async def _take(self) -> Process:
+    async def _take(self, algorithm: str) -> Process:
         while True:
             self.warm_up()
             try:
@@ -95,7 +95,17 @@ class Samplers:
             except TimeoutError:
                 self._wanted.set()
             else:
-                return worker
+                return self._best_for(algorithm, worker)
+
+    def _best_for(self, algorithm: str, taken: Process) -> Process:
+        """An idle worker that has imported the algorithm's library answers a second sooner."""
+        idle = [taken, *(self._idle.get_nowait() for _ in range(self._idle.qsize()))]
+        best = next((each for each in idle if algorithm in self._workers[each]), taken)
+        for other in reversed(idle):
+            if other is not best:
+                self._idle.put_nowait(other)
+        self._workers[best].add(algorithm)
+        return best
 
     async def _ask(self, worker: Process, request: SuggestRequest) -> SuggestReply:
         assert worker.stdin and worker.stdout
@@ -110,6 +120,6 @@ class Samplers:
         return reply
 
     def _end(self, worker: Process) -> None:
-        self._workers.discard(worker)
+        self._workers.pop(worker, None)
         with suppress(ProcessLookupError):
             worker.kill()

@@ -69,13 +69,13 @@ def test_a_policy_cleans_up_within_budgets_and_balances_onto_the_planned_node(st
         "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
     }
     kube.add(
+        budget("web", {"app": "web"}, minAvailable=1),
         node("n0", cpu="10"),
         workload(
             "ReplicaSet", "busy", 4, pod("busy", 0, cpu="2", affinity={"nodeAffinity": prefers})
         ),
         workload("ReplicaSet", "old", 1, pod("old", 0)),
         workload("ReplicaSet", "web", 1, pod("web", 0)),
-        budget("web", {"app": "web"}, minAvailable=1),
     )
     _, _, _, _, old, web = sorted(kube.wait_bound(6))
     wait_healthy(kube, 1)

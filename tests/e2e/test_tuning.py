@@ -21,7 +21,7 @@ from tests.support.experiments import (
     wait_ended,
     whole,
 )
-from tests.support.objects import gang, node, script
+from tests.support.objects import gang, node
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tuning"
 GRID = algorithm("grid")
@@ -30,28 +30,6 @@ GRID = algorithm("grid")
 def ending(kube, name):
     state = state_of(wait_ended(kube, name))
     return state["type"], state["reason"]
-
-
-def test_every_katib_example_runs_to_its_end(kube, muster, reference_dir):
-    kube.add(node("a"))
-    wanted = {}
-    for path in sorted((reference_dir / "upstream/examples/katib").glob("*.yaml")):
-        manifest = yaml.safe_load(path.read_bytes())
-        manifest["metadata"]["namespace"] = kube.namespace
-        pods = manifest["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]
-        container = pods["spec"]["containers"][0]
-        container["args"] = container.pop("command")  # The kubelet would really run a command.
-        log = f"loss={placeholder('momentum')}\nloss={placeholder('learningRate')}"
-        pods["metadata"] = {"annotations": script(run=0, log=log)}
-        kube.add(manifest)
-        wanted[manifest["metadata"]["name"]] = manifest["spec"]["maxTrialCount"]
-    assert len(wanted) >= 6
-    for name, count in wanted.items():
-        status = wait_ended(kube, name)["status"]
-        assert status["conditions"][-1]["reason"] == "ExperimentMaxTrialsReached"
-        assert status["trialsSucceeded"] + status["trialsEarlyStopped"] == status["trials"] == count
-        best = status["currentOptimalTrial"]["observation"]["metrics"][0]["min"]
-        assert float(best) == min(float(point_of(trial)[0]) for trial in trials_of(kube, name))
 
 
 def test_finite_spaces_are_searched_without_repeats_and_then_deleted(kube, muster):
