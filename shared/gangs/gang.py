@@ -67,7 +67,14 @@ class Gang(Struct, kw_only=True, gc=False):
     @property
     def missing(self) -> int:
         """How many more pods must be bound for its minimum to hold."""
-        return self.missing_with(self.bound)
+        return self.missing_with(self.bound) or int(self._lacks_its_leader)
+
+    @property
+    def _lacks_its_leader(self) -> bool:
+        """Workers that make the minimum alone still do nothing without it."""
+        if not (self.bound and self.pending and roles.is_leader(self.pending[0])):
+            return False
+        return not any(map(roles.is_leader, (*self.bound, *self.succeeded)))
 
     def missing_with(self, bound: tuple[Pod, ...]) -> int:
         """As `missing`, were these its only bound pods."""

@@ -20,19 +20,23 @@ from tests.support.builders import node, pod, pod_group, workload
 from tests.support.scheduling import World, queue
 
 NODES, GROUPS, QUEUES = ("n0", "n1", "n2"), ("g0", "g1", "g2", "g3"), ("a", "b", "default")
-REPELS = (AffinityTerm(selector=Selector.of({"part": "x"}), topology_key="kubernetes.io/hostname"),)
+TERMS = (AffinityTerm(selector=Selector.of({"part": "x"}), topology_key="kubernetes.io/hostname"),)
 
 
 class Disorder(World):
     def __init__(self, seed):
         self.chance, self.late, self.serial = random.Random(seed), [], 0
         policy = self.pick("backfill", "backfill", "backfill", "greedy", "first-come")
-        nodes = [node(name) for name in NODES]
-        super().__init__(nodes, queue("a"), queue("b"), sharing={"policy": policy})
+        settings = {"sharing": {"policy": policy}, "topology": {"levels": ["rack"]}}
+        super().__init__(list(map(self.node, NODES)), queue("a"), queue("b"), **settings)
         self.put([pod_group(name, 2, queue=self.pick(*QUEUES)) for name in GROUPS])
 
     def pick(self, *choices):
         return self.chance.choice(choices)
+
+    def node(self, name):
+        fields = {"gpus": self.pick(4, 8, 8), "labels": {"rack": self.pick("r0", "r1")}}
+        return node(name, **fields, **self.seldom(cordoned=True, memory=2**23))
 
     def seldom(self, **fields):
         return {key: value for key, value in fields.items() if self.chance.random() < 0.12}
@@ -45,7 +49,7 @@ class Disorder(World):
         if self.pick(True, True, False):
             for action in decide(self.core, self.now):
                 self._carry_out(action)
-            self.core.report(self.now, self.now)
+            self.reports |= {r.gang: r for r in self.core.report(self.now, self.now).gangs}
         while self.late and self.pick(True, True, False):
             self.late.pop(self.chance.randrange(len(self.late)))()
 
@@ -88,7 +92,8 @@ class Disorder(World):
         fields = self.seldom(
             owner=workload("job").ref,
             role=self.pick("master", "worker"),
-            shape={"anti_affinity": REPELS},
+            shape={self.pick("affinity", "anti_affinity"): TERMS},
+            memory=self.pick(1, 300, 2**23),
             grace=self.pick(0, -90),
         )
         fields |= self.pick(*[{}] * 12, {"scheduler": "other", "node": "n0"}, {"gates": ("wait",)})
@@ -123,7 +128,7 @@ class Disorder(World):
         parts = SubgroupPolicy(size=2, min_subgroups=self.pick(0, 1), match_label_keys=("part",))
         fields = self.seldom(
             role_minimums={"master": 1},
-            min_resources={GPU: 10, CPU: 1000},
+            min_resources={GPU: 10, CPU: self.pick(1000, 10**30)},
             subgroups=(parts,),
             topology=TopologyRequest(highest_tier=self.pick(0, 1)),
             priority_class="high",
@@ -136,7 +141,7 @@ class Disorder(World):
         limits = self.pick({}, {"capability": {GPU: 6}}, {"guarantee": {GPU: 4}})
         limits |= self.seldom(parent=self.pick(*QUEUES), state="Closed", deserved={GPU: 16})
         record = self.pick(
-            node(self.pick(*NODES), gpus=self.pick(4, 8, 8)),
+            self.node(self.pick(*NODES)),
             queue(self.pick(*QUEUES), weight=self.pick(1, 3), **limits),
             workload("job", annotations={names.MIN_REPLICAS: self.pick("1", "2", "x")}),
             PriorityClass(name="high", value=self.pick(-1, 5)),
@@ -203,7 +208,7 @@ def balance(world):
     books = world.core.books
     list(books.gangs)  # A gang's queue is settled when it is read.
     with books.lifted(list(books.holds), reservation=True):
-        free = books.cluster.free.tolist()
+        free = {name: books.cluster.free[row].tolist() for name, row in books.cluster.row.items()}
     accounts = books.queues.accounts.items()
     return free, {name: (a.allocated, a.leaving) for name, a in accounts if a.allocated}
 
@@ -215,6 +220,10 @@ def test_after_any_history_the_books_are_a_newcomers_and_another_look_changes_no
         world.step()
     before = world.settle().nodes()
     assert balance(world) == balance(World(records(world)))
+
+    for gang in filter(lambda gang: gang.pending, world.core.books.gangs):
+        shown, true = world.reports[gang.key].reason, world.core.reasons.of_gang(gang, world.now)
+        assert shown == true and "about to be placed" not in true.message
 
     world.core.line.room_changed()
     assert world.run().nodes() == before

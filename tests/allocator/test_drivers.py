@@ -38,3 +38,8 @@ def test_of_two_drivers_only_the_one_whose_executors_will_fit_starts():
     world = World(node("n"), spark("a", 6, age=9), spark("b", 6)).run()
     assert (set(world.nodes()), world.reason("b").code) == ({"a-0"}, "NotEnoughResources")
     assert world.end("a").run().count("b") == 1
+
+
+def test_absurd_min_resources_stop_only_their_gang():
+    world = World(node("n"), spark("app", 10**30), pod("p")).run()
+    assert (set(world.nodes()), world.reason("app").code) == ({"p"}, "NotEnoughResources")

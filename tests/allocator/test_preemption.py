@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from services.allocator.core.actions import Clear
+from services.allocator.core.clearing.search import Search
 from services.allocator.core.offline import decide
 from shared.messages.plan import EvictionOutcome
 from shared.model import names
@@ -285,3 +286,12 @@ def test_a_hold_for_no_gang_is_ignored(claimant):
     )
     world = World(node("n"), pod("odd", annotations={names.HOLD: hold.annotation()}), pod("p"))
     assert world.run().count() == 2
+
+
+def test_a_long_line_with_too_few_victims_costs_one_search(monkeypatch):
+    searches, run = [], Search.run
+    monkeypatch.setattr(Search, "run", lambda search: searches.append(search) or run(search))
+    pods = [running("low", gpus=4), running("top", gpus=4, priority=9)]
+    line = [pod(f"w{i}", gpus=8, cpus=1 + i, priority=1) for i in range(20)]
+    decide(World(node("n"), pods, line).core, START)
+    assert len(searches) <= 2  # The first gang has the reservation, and so other terms.

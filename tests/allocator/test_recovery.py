@@ -87,3 +87,9 @@ def test_a_gang_that_does_not_start_is_released_and_avoids_the_node_that_it_stuc
     assert set(world.wait(61).evictions) == {"g-0", "g-1"}
     world.end_victims().restart().put([pod(f"g-new{i}", group="g") for i in range(2)]).run()
     assert world.count() == 2 and "b" not in world.nodes().values()
+
+
+def test_a_lost_leader_is_mended_first_though_the_workers_alone_make_the_minimum():
+    world = World(node("n", gpus=4), gang("a", 3, 2, on="nnn"), pod("other", node="n"))
+    world.put(pod("a-head", group="a", role="head"), pod("newcomer")).run()
+    assert "a-head" in world.end("other").run().nodes()

@@ -80,6 +80,7 @@ class Holds:
         self._cluster = cluster
         self._queues = queues
         self._held: dict[str, Held] = {}
+        self._by_gang: dict[str, dict[str, Held]] = {}  # the same, by their claimants' gang or ""
         self._found: list[tuple[ObjectRef, Hold]] = []
         self._expiries: dict[str, float] = {}  # of ended holds, so a late annotation revives none
         # The node of each pod that was bound into a hold, by the hold's id and the pod's UID.
@@ -101,7 +102,9 @@ class Holds:
         """Withhold its room, until it expires or, once stored, until its annotation goes."""
         self._expiries.pop(hold.id, None)
         held = self._held.setdefault(hold.id, Held(hold, granted=True, soft=soft))
+        self._unlist(held)
         self._recount(held, hold)
+        self._by_gang.setdefault(hold.claimant.gang, {})[hold.id] = held
         return held
 
     def end(self, hold_id: str) -> None:
@@ -109,6 +112,7 @@ class Holds:
             return
         self.gave_room |= bool(held.left)
         self._withhold(held, -1)
+        self._unlist(held)
         self._expiries[hold_id] = held.hold.expires
         self.ended.append(held.hold)
         if held.hold.purpose is Purpose.START:
@@ -119,8 +123,8 @@ class Holds:
                 self.end(move.destination.id)
 
     def for_start(self, gang: str) -> Held | None:
-        for held in self._held.values():
-            if held.hold.claimant.gang == gang and held.hold.purpose is Purpose.START:
+        for held in self._by_gang.get(gang, {}).values():
+            if held.hold.purpose is Purpose.START:
                 return held
         return None
 
@@ -128,8 +132,9 @@ class Holds:
         """The holds with room left that are meant for this pod."""
         return [
             held
-            for held in self._held.values()
-            if held.left and self._matches(held.hold.claimant, gang, pod)
+            for claimant in (gang, "")
+            for held in self._by_gang.get(claimant, {}).values()
+            if held.left and self._matches(held.hold.claimant, pod)
         ]
 
     def use(self, hold_id: str, uid: str, node: str) -> None:
@@ -202,6 +207,11 @@ class Holds:
                     self.add(move.destination)
         return held if is_new else None
 
+    def _unlist(self, held: Held) -> None:
+        listed = self._by_gang.get(gang := held.hold.claimant.gang, {})
+        if listed.pop(held.hold.id, None) and not listed:
+            del self._by_gang[gang]
+
     def _recount(self, held: Held, hold: Hold) -> None:
         self._withhold(held, -1)
         held.hold, held.left = hold, _unused(hold.slots, self._used.get(hold.id, {}).values())
@@ -212,8 +222,8 @@ class Holds:
         if queue := held.hold.queue:
             add_into(self._queues.accounts[queue].promised, slots_weight(held.left), times)
 
-    def _matches(self, claimant: Claimant, gang: str, pod: Pod) -> bool:
-        if claimant.namespace != pod.namespace or claimant.gang not in ("", gang):
+    def _matches(self, claimant: Claimant, pod: Pod) -> bool:
+        if claimant.namespace != pod.namespace:
             return False
         chain: tuple[Pod | TypedRecord, ...] = (pod, *self._cluster.state.owners(pod))
         owners = ["", *(record.owner.uid for record in chain if record.owner)]

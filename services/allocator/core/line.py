@@ -213,4 +213,4 @@ def _signature(gang: Gang) -> bytes:
         gang.role_minimums and (gang.role_minimums, [roles.role(pod) for pod in gang.pending]),
         gang.group and gang.group.min_resources,
     )
-    return msgspec.msgpack.encode(parts)
+    return msgspec.json.encode(parts)  # MessagePack has no room for an absurd `minResources`.

@@ -19,6 +19,7 @@ from services.allocator.core.clearing.offers import target_of
 from services.allocator.core.clearing.orders import Orders
 from services.allocator.core.clearing.search import Search
 from services.allocator.core.clearing.terms import Means, Sacrifice, Terms
+from services.allocator.core.clearing.utmost import Utmost
 from services.allocator.core.holds import Held
 from services.allocator.core.line import Lane, Line
 from services.allocator.core.reserving import Reserving
@@ -65,13 +66,14 @@ class Remedies:
         self.moves = Moves(books, alarms)
         self._reserving = Reserving(books, line, occupants, alarms)
         self._without_prey: set[tuple[object, ...]] = set()
+        self._utmost: dict[tuple[object, ...], Utmost] = {}
         self._helped: set[str] = set()
         self._due_room: dict[str, float] | None = None  # what is free once the ending pods are gone
 
     def begin_pass(self) -> None:
         self._without_prey.clear()
         self._helped.clear()
-        self._due_room = None
+        self._forget_totals()
         self._reserving.begin_pass()
 
     def help(
@@ -94,7 +96,7 @@ class Remedies:
             if gang.key in self._helped or self._still_serves(case, held):
                 return self.orders.resume(gang, held)
             self.orders.call_off(held.hold.id)
-            self._due_room = None
+            self._forget_totals()
             case.lifted = [each for each in case.lifted if each is not held]
             case.leaving = books.leaving(now)
         actions = self._clear(case)
@@ -115,10 +117,14 @@ class Remedies:
 
     def take_over(self, yielding: list[Held]) -> None:
         """Their gangs take their turn again, and may wait for whatever is left."""
-        self._due_room = None
+        self._forget_totals()
         for held in yielding:
             self._books.holds.end(held.hold.id)
             self._books.gangs.touch(held.hold.claimant.gang)
+
+    def _forget_totals(self) -> None:
+        self._due_room = None
+        self._utmost.clear()
 
     def _still_serves(self, case: _Case, held: Held) -> bool:
         if self.orders.has_surprised(held.hold):
@@ -127,8 +133,14 @@ class Remedies:
         moves = [move for each in self._books.holds for move in each.hold.moves]
         movers = [self._books.cluster.charged(move.pod.uid) for move in moves]
         # The reservation is for room that comes free later, and does not stand in its way.
-        with self._ahead(case, past_reservation=True):
-            return self._suffices(case, [pod for pod in movers if pod and not pod.terminating])
+        with self._books.lifted(case.lifted, reservation=True):
+            # Mostly the pods on its own nodes decide, and many holds must not each rehearse all.
+            nodes = {slot.node for slot in held.left}
+            going = [*case.leaving, *(pod for pod in movers if pod and not pod.terminating)]
+            near = [pod for pod in going if pod.node in nodes]
+            if not case.lane.sociable and self._suffices(case, near):
+                return True
+            return self._suffices(case, going)
 
     def _clear(self, case: _Case) -> list[Action]:
         lane, now = case.lane, case.now
@@ -152,7 +164,10 @@ class Remedies:
             return []
         if not self._shadow and (moving := self._move(case, terms)) is not None:
             return moving
-        return self._take(case, terms, Means.EVICT)
+        actions = self._take(case, terms, Means.EVICT)
+        if not (actions or case.gang.bound or (kind := self._kind(case)) in self._utmost):
+            self._utmost[kind] = Utmost(terms, case.leaving)
+        return actions
 
     def _may_await(self, case: _Case) -> bool:
         """By totals alone, which spares a long line from rehearsing the same pods' ends."""
@@ -164,12 +179,20 @@ class Remedies:
                 self._due_room = books.unused()
         return case.lane.may_fit_in(self._due_room)
 
+    def _kind(self, case: _Case) -> tuple[object, ...]:
+        """Gangs of one kind have the same pods to choose from."""
+        queues, gang, need = self._books.queues, case.gang, case.lane.need
+        claim = queues.claim(gang.queue, need) if queues.are_rivals() else {}
+        return (gang.queue, gang.priority, gang.preempts, case.first, len(claim), *need)
+
     def _terms(self, case: _Case, pinned: Collection[str] = ()) -> Terms | None:
-        """None where nothing may be taken or moved, which holds for like gangs in this pass."""
+        """None where too little may be taken or moved, which like gangs share in this pass."""
         books, gang, need = self._books, case.gang, case.lane.need
-        claim = books.queues.claim(gang.queue, need) if books.queues.are_rivals() else {}
-        kind = (gang.queue, gang.priority, gang.preempts, case.first, len(claim), *need)
-        if kind in self._without_prey:
+        if (kind := self._kind(case)) in self._without_prey:
+            return None
+        if not pinned and (utmost := self._utmost.get(kind)) and not utmost.may_fit(gang):
+            if utmost.changes_at < math.inf:
+                self._alarms.set(utmost.changes_at, gang.key)
             return None
         self._occupants.catch_up()
         terms = Terms(
@@ -264,11 +287,10 @@ class Remedies:
         return actions or None
 
     @contextmanager
-    def _ahead(self, case: _Case, *, past_reservation: bool = False) -> Iterator[None]:
+    def _ahead(self, case: _Case) -> Iterator[None]:
         """The books as the gang will find them once the ending pods have gone."""
         books = self._books
-        reserved = case.first or past_reservation
-        with books.lifted(case.lifted, reservation=reserved), books.without(case.leaving):
+        with books.lifted(case.lifted, reservation=case.first), books.without(case.leaving):
             yield
 
     def _suffices(self, case: _Case, pods: Collection[Pod]) -> bool:
