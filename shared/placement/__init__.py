@@ -18,6 +18,7 @@ from shared.placement.interpod import is_sociable
 from shared.placement.network.outline import ROOT, Domain, Flaw
 from shared.placement.network.ranking import rank
 from shared.placement.network.tree import Tree, build_tree
+from shared.placement.selecting import needed_pods
 
 __all__ = [
     "ROOT",
@@ -35,6 +36,7 @@ __all__ = [
     "fit",
     "fits",
     "is_sociable",
+    "needed_pods",
     "place",
     "rank",
     "subgroup_of",

@@ -38,6 +38,12 @@ def first_choice(demand: Demand) -> Sequence[Pod] | Misfit:
     return selector.pods_of(chosen)
 
 
+def needed_pods(demand: Demand) -> Sequence[Pod]:
+    """The first choice or, where there is none, as many of the first pods."""
+    chosen = first_choice(demand)
+    return demand.pods[: demand.count] if isinstance(chosen, Misfit) else chosen
+
+
 def other_choices(cluster: Cluster, demand: Demand, effort: Effort) -> Iterator[list[Pod]]:
     """After the first has failed, every other choice that differs in more than names.
 

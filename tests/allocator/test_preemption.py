@@ -15,7 +15,7 @@ from shared.model.selectors import Selector
 from shared.model.shape import AffinityTerm
 from shared.model.times import format_time
 from shared.model.workload import Budget
-from tests.support.builders import node, pod, workload
+from tests.support.builders import node, pod, pod_group, workload
 from tests.support.scheduling import START, World, gang, in_queue, queue
 
 HIGH = {"priority": 100}
@@ -295,3 +295,22 @@ def test_a_long_line_with_too_few_victims_costs_one_search(monkeypatch):
     line = [pod(f"w{i}", gpus=8, cpus=1 + i, priority=1) for i in range(20)]
     decide(World(node("n"), pods, line).core, START)
     assert len(searches) <= 2  # The first gang has the reservation, and so other terms.
+
+
+def with_roles(first, second, **group):
+    """One of each role is its minimum, so its first two pods are not those that it needs."""
+    sizes = {"a-0": first, "a-1": first, "b-0": second}
+    members = [pod(n, gpus=each, group="g", role=n[0], priority=1) for n, each in sizes.items()]
+    return [pod_group("g", 2, role_minimums={"a": 1, "b": 1}, **group), *members]
+
+
+def test_victims_make_room_for_the_roles_that_the_minimum_needs():
+    lows = [running(f"low{i}", gpus=2, age=i) for i in range(4)]
+    world = World(node("n"), lows, with_roles(4, 2)).run()
+    assert set(world.evictions) == {"low0", "low1", "low2"}
+
+
+def test_nothing_is_evicted_for_roles_that_are_beyond_the_capability():
+    limited = queue("default", capability={GPU: 6})
+    world = World(node("n"), limited, running("low", gpus=4), with_roles(1, 6)).run()
+    assert (world.evictions, world.reason("g").code) == ({}, "QueueCapability")

@@ -7,6 +7,7 @@ from shared.gangs.gang import Gang
 from shared.messages.plan import Reason
 from shared.model.amounts import Amounts, add_into, is_gpu, quantity, summed
 from shared.model.pod import Pod
+from shared.placement import Placement
 
 # How long a started driver's `minResources` count against other gangs.
 EXPECTATION_SECONDS = 120.0
@@ -65,6 +66,12 @@ class Admission:
             or queues.into_guarantees(gang.queue, due, alone=alone)
             or (None if alone else self._crowds_out(gang, due))
         )
+
+    def refusal_of(self, gang: Gang, found: Placement) -> Reason | None:
+        """After `refusal` has passed it: a gang with pods to spare may be given others."""
+        if len(found.nodes) == len(gang.pending):
+            return None
+        return self.refusal(gang, weight_of([p for p in gang.pending if p.uid in found.nodes]))
 
     def due(self, gang: Gang, need: Amounts) -> Amounts:
         """What its start commits to: the pods that it needs, and those that they will create."""

@@ -202,7 +202,8 @@ class Gangs:
 
 def _standing(pod: Pod) -> tuple[object, ...]:
     """What can alter its gang's place in line."""
-    life = (pod.node, pod.finished, pod.terminating, pod.gates, pod.problem, pod.deadline)
+    end = pod.finished and (pod.phase, pod.disruption)
+    life = (pod.node, end, pod.terminating, pod.gates, pod.problem, pod.deadline)
     return (life, pod.shape, pod.labels, pod.annotations)
 
 

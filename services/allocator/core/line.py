@@ -19,7 +19,7 @@ from shared.gangs import roles
 from shared.gangs.gang import Gang
 from shared.messages.plan import Reason
 from shared.model.amounts import Amounts, add_into
-from shared.placement import is_sociable
+from shared.placement import is_sociable, needed_pods
 
 # A gang stands in line as if it had come later by this part of its declared run time. So short
 # gangs go early, and after the longest delay no newcomer can pass a gang any more.
@@ -197,10 +197,11 @@ class Line:
 
 
 def _new_lane(signature: Hashable, stage: Stage, gang: Gang) -> Lane:
-    need = weight_of(gang.pending[: max(gang.missing, 1)])
+    need = weight_of(needed_pods(gang.demand()))
     wanted = need if len(gang.pending) <= gang.missing else weight_of(gang.pending)
     sociable = any(pod.shape.affinity or pod.shape.spread for pod in gang.pending)
-    alike = all(pod.shape.requests == gang.pending[0].shape.requests for pod in gang.pending)
+    requests = gang.pending[0].shape.requests
+    alike = not gang.subgroups and all(pod.shape.requests == requests for pod in gang.pending)
     claims = any(pod.claims for pod in gang.pending)
     return Lane(signature, stage, gang.queue, gang.priority, need, wanted, alike, sociable, claims)
 

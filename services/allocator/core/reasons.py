@@ -58,6 +58,9 @@ class Reasons:
         is_own = reservation is not None and reservation.gang == gang.key
         with books.lifted(own, reservation=is_own):
             found = fit(books.cluster, demand)
+            admission = self._seating.admission
+            if not isinstance(found, Misfit) and (refusal := admission.refusal_of(gang, found)):
+                return refusal
         if not isinstance(found, Misfit):
             if books.settings.sharing.policy == "first-come":
                 return Reason(code="WaitingItsTurn", message="an earlier gang waits for room")

@@ -301,4 +301,6 @@ class Remedies:
     def _placement(self, case: _Case, pods: Collection[Pod]) -> Placement | None:
         with self._books.without(pods):
             found = fit(self._books.cluster, case.demand) if self._suffices(case, ()) else None
-        return found if isinstance(found, Placement) else None
+            if not isinstance(found, Placement) or self._admission.refusal_of(case.gang, found):
+                return None
+        return found

@@ -15,7 +15,17 @@ from shared.gangs.gang import Gang
 from shared.messages.plan import Reason
 from shared.model.amounts import Amounts, add_into
 from shared.model.hold import Purpose, Slot
-from shared.placement import Cause, Cluster, Demand, Misfit, Placement, fit, fits, place
+from shared.placement import (
+    Cause,
+    Cluster,
+    Demand,
+    Misfit,
+    Placement,
+    fit,
+    fits,
+    needed_pods,
+    place,
+)
 from shared.placement.problem import Asking
 
 
@@ -61,10 +71,9 @@ class Seating:
         Unless a fit is `likely`, it checks first.
         """
         cluster = self._books.cluster
-        need = weight_of(demand.pods[: demand.count])
         refused_on = self._setbacks.refused_on(gang.key)
         with self._books.lifted([*holds, *yielding], reservation=reserved):
-            if self.admission.refusal(gang, need):
+            if self.admission.refusal(gang, weight_of(needed_pods(demand))):
                 return None
             found = None
             if refused_on:
@@ -75,11 +84,9 @@ class Seating:
                     return None
             if not isinstance(found, Placement) and (likely or fits(cluster, demand)):
                 found = yield from place(cluster, demand)
-            if not isinstance(found, Placement):
+            if not isinstance(found, Placement) or self.admission.refusal_of(gang, found):
                 return None
-            # Roles and subgroups can make the placed pods others than the first.
-            placed = weight_of([pod for pod in demand.pods if pod.uid in found.nodes])
-            return None if placed != need and self.admission.refusal(gang, placed) else found
+            return found
 
     def follows_itself(self, holds: list[Held]) -> bool:
         """Whether a gang that moves whole has old pods still ending on its destinations."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from services.allocator.core.clearing.occupants import Column, Floats, Indices, Occupants
 from shared.model.amounts import PODS, Amounts
 from shared.model.pod import Pod
-from shared.placement import Cluster, Demand, eligible, enclosures
+from shared.placement import Cluster, Demand, eligible, enclosures, needed_pods
 
 Integers = NDArray[np.int64]
 
@@ -51,8 +51,7 @@ class Prospect:
 def target_of(cluster: Cluster, demand: Demand) -> Target | None:
     """None if it asks for more of something than the cluster has."""
     capacity = cluster.capacity()
-    needed = demand.pods[: demand.count]
-    runs = [list(run) for _, run in groupby(needed, key=lambda pod: pod.shape)]
+    runs = [list(run) for _, run in groupby(needed_pods(demand), key=lambda pod: pod.shape)]
 
     def bulk(run: list[Pod]) -> float:
         requests = run[0].shape.requests
