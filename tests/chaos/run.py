@@ -23,8 +23,9 @@ REST_TIMEOUT = 180.0
 
 
 class Run:
-    def __init__(self, stage, on_fault=lambda: None):
+    def __init__(self, stage, kinds=FAULTS, on_fault=lambda: None):
         self.faults = 0
+        self._kinds = kinds
         self._stage = stage
         self._on_fault = on_fault
         self._deck = []
@@ -68,7 +69,7 @@ class Run:
         stage = self._stage
         while self.faults < until:
             yield stage.random.uniform(0.5, 1.5) * FAULT_SECONDS
-            self._deck = self._deck or stage.random.sample(FAULTS, len(FAULTS))
+            self._deck = self._deck or stage.random.sample(self._kinds, len(self._kinds))
             noted = len(stage.journal)
             self._start(self._deck.pop()(stage))
             if len(stage.journal) > noted:  # Otherwise it found nothing to act on.
