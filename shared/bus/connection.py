@@ -43,6 +43,7 @@ class Connection:
         self.last_error = "timed out"
         self._lost_at = 0.0
         self._opened = False
+        self._refusal = ""
 
     @property
     def connected(self) -> bool:
@@ -77,7 +78,7 @@ class Connection:
                     closed_cb=self._closed,
                 )
         except (OSError, nats.errors.Error) as error:
-            cause = self.last_error if isinstance(error, TimeoutError) else error
+            cause = self._refusal or self.last_error if isinstance(error, TimeoutError) else error
             without_password = url.rpartition("@")[2]
             raise MusterError(f"cannot connect to NATS at {without_password}: {cause}") from error
         self._opened = True
@@ -96,6 +97,8 @@ class Connection:
 
     async def _failed(self, error: Exception) -> None:
         self.last_error = str(error) or "timed out"
+        if "authorization" in self.last_error.lower():
+            self._refusal = self.last_error  # The next try may see only the socket's reset.
         if self.connected:
             log.warning("NATS reported an error", cause=self.last_error)
 

@@ -80,7 +80,9 @@ class Lease:
             except Conflict:  # Another replica was quicker.
                 pass
             except (KubeError, TimeoutError) as error:
-                if isinstance(error, Forbidden | NotFound) and not self._ever_led:
+                if isinstance(error, Forbidden) and not self._ever_led:
+                    raise
+                if isinstance(error, NotFound) and not self._ever_led:
                     raise MusterError(f"cannot use the Lease {self._name}: {error}") from error
                 if complaint != (complaint := str(error) or "timed out"):
                     log.warning("cannot get the Lease", cause=complaint)

@@ -117,6 +117,20 @@ async def test_credentials_come_from_the_environment(tmp_path, monkeypatch):
         server.kill()
 
 
+async def test_a_refusal_is_named_though_later_tries_fail_otherwise(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "FIRST_CONNECTION_SECONDS", 1.5)
+    server = NatsServer(tmp_path, ["--user", "muster", "--pass", "secret"])
+    server.start()
+    link = connection.Connection()
+    opening = asyncio.create_task(link.open(server.url, "test"))
+    try:
+        await until(lambda: "Authorization" in link.last_error)
+    finally:
+        server.kill()
+    with pytest.raises(MusterError, match="Authorization Violation"):
+        await opening
+
+
 async def test_an_unreachable_server_is_named_without_its_password(monkeypatch):
     monkeypatch.setattr(connection, "FIRST_CONNECTION_SECONDS", 0.2)
     address = f"127.0.0.1:{free_port()}"
