@@ -12,8 +12,9 @@ demo: $(INSTALLED)
 sandbox: $(INSTALLED)
 	$(BIN)/muster sandbox $(ARGS)
 
+# Each of the two workers has a control plane of its own.
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
