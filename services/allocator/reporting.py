@@ -12,7 +12,7 @@ from shared.messages.plan import REPORT, Reports
 
 # Even an empty report is sent so often, to learn of a new binder.
 IDLE_SECONDS = 1.0
-GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.2
 PODS_AT_ONCE = 200
 
 

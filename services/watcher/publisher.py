@@ -72,9 +72,7 @@ class Publisher:
         async with self._sending:
             self._due.clear()
             self._due_at = math.inf
-            if batches := self._stream.cut_batches(time.time()):
-                self._pace.sent(time.monotonic())
-            for batch in batches:
+            for batch in self._stream.cut_batches(time.time()):
                 # A replica that was paused must not pull the others back into its old epoch.
                 if self._ctx.leading:
                     with within(next(iter(batch.traces.values()), "")):

@@ -25,7 +25,7 @@ READ_TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
 # A handshake costs more than a bind. Load balancers close idle connections after a minute.
 IDLE_CONNECTION_SECONDS = 55.0
-CONCURRENT_WRITES = 64
+CONCURRENT_WRITES = 32
 THROTTLED_ATTEMPTS = 4
 LONGEST_RETRY_AFTER = 10.0
 RETRY_CREDENTIALS_SECONDS = 5.0
@@ -171,7 +171,7 @@ class Transport:
             server_hostname=credentials.tls_server_name,
             proxy=credentials.proxy,
             allow_redirects=False,
-            middlewares=() if method == "GET" else (_send_once,),
+            middlewares=(_send_once,) if method in ("PUT", "DELETE") else (),
         ) as reply:
             REQUESTS.labels(method, reply.status).inc()
             if reply.status == HTTPStatus.UNAUTHORIZED:

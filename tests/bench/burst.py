@@ -31,7 +31,7 @@ def compare_bursts(make_gang, nodes, pods, rounds, contenders):
 @click.command(help=__doc__)
 @report.count_option("--nodes", 1000)
 @report.count_option("--pods", 2000, least=GANG_SIZE)
-@report.count_option("--rounds", 3)
+@report.count_option("--rounds", 5)
 @report.contenders_option
 def main(**size):
     compare_bursts(plain_gang, **size)

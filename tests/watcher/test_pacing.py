@@ -1,15 +1,15 @@
 import pytest
 
-from services.watcher.core.pacing import BATCHES_A_SECOND, BATCHES_AT_ONCE, Pace, is_echo
+from services.watcher.core.pacing import CHANGES_AT_ONCE, GATHER_SECONDS, Pace, is_echo
 from shared.model.pod import Pod
 
 
 def send_times(arrivals):
     pace, sent = Pace(), []
     for now in arrivals:
+        due = pace.due(now, urgent=True)
         if not sent or sent[-1] < now:  # Otherwise it joins the batch that is waiting.
-            sent.append(pace.due(now, urgent=True))
-            pace.sent(sent[-1])
+            sent.append(due)
     return sent
 
 
@@ -20,7 +20,11 @@ def test_a_gang_on_a_quiet_cluster_is_never_held_back():
 
 def test_a_flood_leaves_at_a_bounded_rate():
     sent = send_times(index / 1000 for index in range(10_000))
-    assert len(sent) == pytest.approx(BATCHES_AT_ONCE + 10 * BATCHES_A_SECOND, abs=2)
+    assert len(sent) == pytest.approx(CHANGES_AT_ONCE + 10 / GATHER_SECONDS, rel=0.1)
+
+
+def test_changes_leave_at_once_again_soon_after_any_flood():
+    assert send_times([*(index / 10_000 for index in range(100_000)), 11.5])[-1] == 11.5
 
 
 @pytest.mark.parametrize(

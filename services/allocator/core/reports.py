@@ -144,9 +144,9 @@ class Reporter:
         if not group or group.owner or self._books.gangs.pods(gang.key):
             return False
         # Creation times are rounded down to whole seconds.
-        if not group.created - PODLESS_SECONDS <= now < group.created + PODLESS_SECONDS:
+        if not group.created - PODLESS_SECONDS <= now < group.created + 1 + PODLESS_SECONDS:
             return False
-        self._podless.setdefault(gang.key, now + PODLESS_SECONDS)
+        self._podless.setdefault(gang.key, group.created + 1 + PODLESS_SECONDS)
         return True
 
     def _phase(self, gang: Gang) -> Phase:

@@ -21,7 +21,7 @@ LONGEST_BACK_OFF = 30.0
 # Status waits until no pod has come or been bound for this long...
 LULL_SECONDS = 0.2
 # ...but one more worker goes ahead for each such span by which the oldest write is overdue.
-OVERDUE_SECONDS = 4.0
+OVERDUE_SECONDS = 10.0
 WORKERS = 4
 
 BACKLOG = Gauge("muster_status_backlog", "Objects whose status is yet to be checked or written.")

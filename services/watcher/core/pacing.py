@@ -5,9 +5,10 @@ from collections.abc import Collection
 from shared.model.pod import Pod
 from shared.model.record import Record
 
-BATCHES_A_SECOND = 50.0
-BATCHES_AT_ONCE = 100.0
-ECHO_DELAY = 0.05
+CHANGES_A_SECOND = 100
+CHANGES_AT_ONCE = 100
+GATHER_SECONDS = 0.15
+_REFILL_SECONDS = CHANGES_AT_ONCE / CHANGES_A_SECOND
 
 
 def is_echo(record: Record, schedulers: Collection[str]) -> bool:
@@ -27,10 +28,8 @@ class Pace:
         self._refilled_at = float("-inf")
 
     def due(self, now: float, urgent: bool) -> float:
-        """When a change that comes now must be sent."""
-        if not urgent:
-            return now + ECHO_DELAY
-        return max(now, self._refilled_at - (BATCHES_AT_ONCE - 1) / BATCHES_A_SECOND)
-
-    def sent(self, now: float) -> None:
-        self._refilled_at = max(self._refilled_at, now) + 1 / BATCHES_A_SECOND
+        """Counts a change that comes now, and says when it must be sent."""
+        refilling = max(self._refilled_at - now, 0) + 1 / CHANGES_A_SECOND
+        # A flood may overdraw the bucket, so that it stays empty between the flood's changes.
+        self._refilled_at = now + min(refilling, 2 * _REFILL_SECONDS)
+        return now if urgent and refilling <= _REFILL_SECONDS else now + GATHER_SECONDS
