@@ -31,8 +31,9 @@ from shared.resources.tuning import (
 )
 
 ACCEPTED_VERSION = 1
-# Beyond this, the oldest entries whose trials have ended are dropped. The Trials tell the same.
-LARGEST_LEDGER = 256 << 10
+# Beyond this, the oldest entries whose trials have ended are dropped. The Trials tell the same,
+# and the API server takes long over a large custom resource.
+LARGEST_LEDGER = 64 << 10
 
 
 @dataclass(frozen=True)
