@@ -201,7 +201,7 @@ def time_hand_overs(client, suggester, history, rounds):
 @click.command(help=__doc__)
 @report.count_option("--seeds", 20)
 @report.count_option("--history", 1000)
-@report.count_option("--rounds", 3)
+@report.count_option("--rounds", 5)
 def main(seeds, history, rounds):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore")
