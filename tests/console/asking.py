@@ -11,7 +11,6 @@ from services.allocator.insight.prospects import try_job
 from services.allocator.insight.status import status
 from services.allocator.insight.why import why
 from shared.messages import insight
-from shared.model import names
 from shared.model.group import TopologyRequest
 from tests.support.builders import node
 from tests.support.scheduling import World
@@ -31,10 +30,6 @@ def in_racks(*records, racks=2, size=2, **settings):
 
 def one_rack(**fields):
     return {"topology": TopologyRequest(highest_tier=1), **fields}
-
-
-def lasting(run_time):
-    return {"annotations": {names.RUN_TIME: run_time}}
 
 
 def ask_status(world, patient=True, earlier=None, **fields):

@@ -7,9 +7,9 @@ import pytest
 from shared.messages.insight import Room
 from shared.model import names
 from shared.model.amounts import GPU
-from tests.console.asking import ask_outlook, ask_status, in_racks, lasting, one_rack
+from tests.console.asking import ask_outlook, ask_status, in_racks, one_rack
 from tests.support.builders import node, pod, workload
-from tests.support.scheduling import START, World, gang, in_queue, queue
+from tests.support.scheduling import START, World, gang, in_queue, lasting, queue
 
 
 def starts(status):

@@ -2,10 +2,10 @@
 
 from shared.messages.insight import Displaced, Outcome
 from shared.model import names
-from tests.console.asking import ask_try, in_racks, lasting
+from tests.console.asking import ask_try, in_racks
 from tests.support import objects
 from tests.support.builders import node, pod, workload
-from tests.support.scheduling import START, World, gang
+from tests.support.scheduling import START, World, gang, lasting
 
 
 def test_a_job_that_fits_is_told_where_and_a_surplus_is_counted():
@@ -43,6 +43,20 @@ def test_a_job_of_higher_priority_is_told_whom_it_displaces():
     harsh = prospect(6)
     assert (harsh.outcome, harsh.displaced) == (Outcome.DISPLACES, (shrunk, evicted))
     assert (harsh.nodes, harsh.gang.estimate.start) == ({"n": 1}, START + 30)
+
+
+def test_a_displacing_job_is_told_the_nodes_of_its_whole_subgroups():
+    world = World(node("n"), gang("low", 8, on="n" * 8)).run()
+    pairs = [{"name": "pair", "subGroupSize": 2, "matchLabelKeys": ["pair"]}]
+    members = [
+        objects.pod(f"g-{i}", group="g", labels={"pair": str(i // 2)}, priorityClassName="high")
+        for i in range(4)
+    ]
+    group = objects.pod_group("g", 3, subGroupPolicy=pairs)
+
+    [prospect] = ask_try(world, objects.priority_class("high", 9), group, *members).prospects
+
+    assert (prospect.outcome, prospect.nodes) == (Outcome.DISPLACES, {"n": 4})
 
 
 def test_a_job_that_would_wait_is_told_its_place_and_its_start():

@@ -11,9 +11,9 @@ from shared.model.amounts import GPU
 from shared.model.group import SubgroupPolicy, TopologyRequest
 from shared.model.node import Taint
 from shared.model.record import ObjectRef
-from tests.console.asking import ask_why, explain, in_racks, lasting, one_rack
+from tests.console.asking import ask_why, explain, in_racks, one_rack
 from tests.support.builders import node, pod, pod_group, workload
-from tests.support.scheduling import START, World, gang, queue
+from tests.support.scheduling import START, World, gang, lasting, queue
 
 
 def test_a_gang_that_no_rack_holds_is_told_the_numbers_and_both_ways_out():
@@ -41,6 +41,17 @@ def test_a_gang_larger_than_the_cluster_is_told_that_no_waiting_helps():
         "No waiting would help: it would not start even on an empty cluster. "
         "It would fit one with `minMember: 2`."
     )
+
+
+def test_a_gang_is_weighed_by_the_pods_that_its_roles_need():
+    sizes = {"a-0": 1, "a-1": 1, "b-0": 6}
+    members = [pod(name, gpus, group="g", role=name[0]) for name, gpus in sizes.items()]
+    group = pod_group("g", 2, role_minimums={"a": 1, "b": 1})
+    world = World(node("n"), queue("default", capability={GPU: 6}), group, members)
+
+    answer = explain(world.run(), "g")
+
+    assert (answer.gang.gpus, answer.fits_empty_cluster) == (7, False)
 
 
 TAINTED = node("n", taints=(Taint(key="dedicated", effect="NoSchedule"),))

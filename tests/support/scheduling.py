@@ -37,6 +37,10 @@ def queue(name, **fields):
     return Queue(name=name, uid=f"uid-queue-{name}", **fields)
 
 
+def lasting(run_time):
+    return {"annotations": {names.RUN_TIME: run_time}}
+
+
 def in_queue(name, **annotations):
     return {"annotations": {names.QUEUE_NAME: name, **annotations}}
 

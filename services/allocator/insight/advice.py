@@ -10,7 +10,7 @@ from services.allocator.core.turns import in_order, outranks
 from services.allocator.insight.inquiry import Inquiry
 from services.allocator.insight.variations import Variations
 from shared.gangs.gang import Gang
-from shared.placement import fits
+from shared.placement import fits, needed_pods
 from shared.placement.problem import answer_unasked
 
 MOST_CHANGES = 4
@@ -106,4 +106,4 @@ class _Judge:
 
 
 def _need(gang: Gang) -> dict[str, int]:
-    return weight_of(gang.pending[: max(gang.missing, 1)])
+    return weight_of(needed_pods(gang.demand()))

@@ -19,6 +19,7 @@ from shared.model import names
 from shared.model.amounts import gpus, is_gpu
 from shared.model.queue import ROOT
 from shared.model.workload import Workload
+from shared.placement import needed_pods
 
 # Further lanes show the reason that stands on their pods, whose numbers may be older.
 LANES_EXPLAINED_AFRESH = 50
@@ -75,7 +76,7 @@ class Census:
         unbound = (*gang.pending, *gang.blocked)
         runs = state is GangState.RUNNING
         reason = self._reason(gang) if unbound or state is GangState.WAITING else None
-        lacking = () if runs else unbound[: max(gang.missing, 1)]
+        lacking = () if runs else needed_pods(replace(gang.demand(), pods=unbound))
         position, queue_position = self._positions.get(gang.key, (None, None))
         return GangSummary(
             key=gang.key,

@@ -20,6 +20,7 @@ from shared.model.hold import Hold
 from shared.model.kinds import Kind
 from shared.model.pod import Pod
 from shared.model.record import Record
+from shared.placement import needed_pods
 
 GANGS_ADVISED = 10
 
@@ -88,7 +89,7 @@ def _prospect(books: Books, census: Census, gang: Gang) -> Prospect:
         return Prospect(gang=summary, outcome=Outcome.WAITS)
     # The gang's own slots come first. Any further ones stand for a controller's choice of pods.
     seats = [slot.node for slot in held.hold.slots for _ in range(slot.count)]
-    nodes = Counter(seats[: max(gang.missing, 1)])
+    nodes = Counter(seats[: len(needed_pods(gang.demand()))])
     summary = replace(summary, domain=books.cluster.tree.common(nodes).name)
     return Prospect(gang=summary, outcome=Outcome.DISPLACES, nodes=dict(nodes), displaced=displaced)
 
