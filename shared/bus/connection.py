@@ -78,7 +78,7 @@ class Connection:
                     closed_cb=self._closed,
                 )
         except (OSError, nats.errors.Error) as error:
-            cause = self._refusal or self.last_error if isinstance(error, TimeoutError) else error
+            cause = (self._refusal or self.last_error) if isinstance(error, TimeoutError) else error
             without_password = url.rpartition("@")[2]
             raise MusterError(f"cannot connect to NATS at {without_password}: {cause}") from error
         self._opened = True

@@ -144,9 +144,10 @@ class Reporter:
         if not group or group.owner or self._books.gangs.pods(gang.key):
             return False
         # Creation times are rounded down to whole seconds.
-        if not group.created - PODLESS_SECONDS <= now < group.created + 1 + PODLESS_SECONDS:
+        due = group.created + 1 + PODLESS_SECONDS
+        if not group.created - PODLESS_SECONDS <= now < due:
             return False
-        self._podless.setdefault(gang.key, group.created + 1 + PODLESS_SECONDS)
+        self._podless.setdefault(gang.key, due)
         return True
 
     def _phase(self, gang: Gang) -> Phase:
