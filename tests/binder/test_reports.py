@@ -3,6 +3,7 @@
 import asyncio
 
 from services.binder.core.node_marks import KEEP_NODE
+from services.binder.status import writer
 from shared.messages.plan import GangReport, Phase, Reason
 from shared.model import names
 from tests.support.cluster import condition
@@ -71,6 +72,21 @@ async def test_a_gang_that_is_bound_at_once_costs_one_write_of_status(binder):
     await until(lambda: status(binder).get("running") == 2)
     await flush(binder, 1)
     assert len(binder.proxy.writes("/pods/|/podgroups/")) == 1
+
+
+async def test_an_operators_group_is_admitted_even_in_an_endless_burst(rig, monkeypatch):
+    monkeypatch.setattr(writer, "LULL_SECONDS", 3600)
+    monkeypatch.setattr(writer, "OVERDUE_SECONDS", 3600)
+    await rig.start()
+    job = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "gang", "uid": "1"}
+    group = pod_group("gang", 2)
+    group["metadata"]["ownerReferences"] = [{**job, "controller": True}]
+    rig.kube.add(group, node("n"), pod("burst"))
+    await rig.bind(await rig.plan({"burst": "n"}))
+
+    await rig.report(report(rig, phase=Phase.INQUEUE))
+
+    await until(lambda: status(rig).get("phase") == "Inqueue")
 
 
 async def test_a_pod_that_is_bound_meanwhile_is_not_called_unscheduled(binder):

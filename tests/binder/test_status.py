@@ -17,6 +17,7 @@ from shared.model import names
 from shared.model.group import COSCHEDULING, VOLCANO
 from shared.model.kinds import Kind
 from shared.model.node import Condition
+from shared.model.record import ObjectRef
 from tests.support.builders import pod, pod_group
 
 CLOSED = Reason(code="QueueClosed", message="queue team is closed")
@@ -77,8 +78,10 @@ def test_a_pod_is_unschedulable_only_where_more_nodes_help(helps, shown):
 
 
 def test_only_what_pods_wait_for_is_urgent():
-    group, member = pod_group("gang", 2), (pod("a").ref,)
+    job = ObjectRef(api_version="kubeflow.org/v1", kind="PyTorchJob", name="gang")
+    group, member = replace(pod_group("gang", 2), owner=job), (pod("a").ref,)
     assert is_urgent(report(Phase.INQUEUE), group)
+    assert not is_urgent(report(Phase.INQUEUE), replace(group, owner=None))
     assert is_urgent(report(ungate=member), None)
     assert not is_urgent(report(Phase.INQUEUE, waiting=member), group)
     assert not is_urgent(report(Phase.INQUEUE), replace(group, phase="Inqueue"))

@@ -20,8 +20,6 @@ from shared.model.record import ObjectRef
 
 # A reason is rewritten at once when its cause changes, and this seldom when only its numbers do.
 RENUMBER_SECONDS = 30.0
-# Pods mostly follow their PodGroup at once. Only an operator's wait for it to be admitted.
-PODLESS_SECONDS = 1.0
 LANE_COST = 20  # of working out a reason, in pods that are reported
 
 
@@ -39,7 +37,6 @@ class Reporter:
         self._admission, self._plans, self._recovery = admission, plans, recovery
         self._stale: dict[Lane, bool] = {}  # True where new numbers are enough for a rewrite
         self._renumber_at: float | None = None
-        self._podless: dict[str, float] = {}  # when each is due, by gang
         self.waiting: dict[str, tuple[str, str]] = {}  # queue and cause, by gang that is to start
         self._allocated: dict[str, Amounts] = {}
         self._reserved: dict[str, str] | None = None
@@ -59,10 +56,7 @@ class Reporter:
         self._allocated, self._reserved = {}, None
 
     def next_due(self, now: float) -> float | None:
-        if self._stale or self._books.gangs.to_report:
-            return now
-        times = (self._renumber_at, next(iter(self._podless.values()), None))
-        return min((time for time in times if time is not None), default=None)
+        return now if self._stale or self._books.gangs.to_report else self._renumber_at
 
     def report(self, now: float, active: float, most: float) -> Reports:
         """What has changed, for about `most` pods."""
@@ -70,9 +64,6 @@ class Reporter:
         if self._renumber_at is not None and now >= self._renumber_at:
             self._renumber_at = None
             self._stale |= dict.fromkeys(self._line, True)
-        while self._podless and self._podless[key := next(iter(self._podless))] <= now:
-            del self._podless[key]
-            gangs.to_report[key] = None
         budget = most
         while self._stale and budget > 0:
             oldest = next(iter(self._stale))
@@ -111,7 +102,7 @@ class Reporter:
     def _of_gang(self, gang: Gang, now: float) -> GangReport | None:
         key, group = gang.key, gang.group
         plan = self._plans.for_minimum(key)
-        if (plan and not plan.delay) or self._is_too_young(gang, now):
+        if plan and not plan.delay:
             return None
         reason = self._reasons.of_gang(gang, now, afresh=False)
         waiting = (*gang.pending, *gang.blocked, *(plan.pods if plan else ()))
@@ -138,17 +129,6 @@ class Reporter:
             ungate=ungate,
             warnings=gang.warnings,
         )
-
-    def _is_too_young(self, gang: Gang, now: float) -> bool:
-        group = gang.group
-        if not group or group.owner or self._books.gangs.pods(gang.key):
-            return False
-        # Creation times are rounded down to whole seconds.
-        due = group.created + 1 + PODLESS_SECONDS
-        if not group.created - PODLESS_SECONDS <= now < due:
-            return False
-        self._podless.setdefault(gang.key, due)
-        return True
 
     def _phase(self, gang: Gang) -> Phase:
         if gang.bound:

@@ -71,10 +71,11 @@ def queue_status(allocated: Amounts, queue: Queue) -> Fields | None:
 
 def is_urgent(report: GangReport, group: PodGroup | None) -> bool:
     """Whether pods wait for the write: to lose their gate, or for a controller to create them."""
-    to_admit = group is not None and group.api_version == VOLCANO and group.phase != Phase.INQUEUE
-    return bool(report.ungate) or (
-        to_admit and report.phase is Phase.INQUEUE and not report.waiting
-    )
+    if report.ungate:
+        return True
+    if not (group and group.owner and group.api_version == VOLCANO):
+        return False
+    return report.phase is Phase.INQUEUE and group.phase != Phase.INQUEUE and not report.waiting
 
 
 def only_reworded(old: GangReport, new: GangReport) -> bool:

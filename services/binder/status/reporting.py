@@ -44,6 +44,8 @@ class Reporting:
                     self.writer.note_activity()
                 self.gangs.changed(pod)
             case PodGroup() as group:
+                if old is None:  # Under load the watch of pods stalls, which would pass for a lull.
+                    self.writer.note_activity()
                 self.gangs.changed(group)
             case Queue() as queue:
                 self._queues.changed(queue.name)

@@ -18,7 +18,7 @@ from shared.runtime import Context
 SETTLE_SECONDS = 0.5
 URGENT_SECONDS = 0.1
 LONGEST_BACK_OFF = 30.0
-# Status waits until no pod has come or been bound for this long...
+# Status waits until no gang or pod has come or been bound for this long...
 LULL_SECONDS = 0.2
 # ...but one more worker goes ahead for each such span by which the oldest write is overdue.
 OVERDUE_SECONDS = 10.0
