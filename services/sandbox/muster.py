@@ -47,7 +47,12 @@ class Muster(Server):
             config = directory / "settings.yaml"
             config.write_text(yaml.safe_dump(settings))
             command.append(f"--config={config}")
-        variables = {**os.environ, "PATH": path_with(program("nats-server").parent), **(env or {})}
+        variables = {
+            **os.environ,
+            "PATH": path_with(program("nats-server").parent),
+            "TMPDIR": str(directory),  # A killed Muster cannot remove its own scratch files.
+            **(env or {}),
+        }
         super().__init__("-".join(["muster", *services]), command, directory, self.ready, variables)
 
     def wait_ready(self) -> None:
