@@ -44,6 +44,11 @@ class PodLog:
         return time.monotonic() >= self._caught_up_at
 
     @property
+    def lost(self) -> bool:
+        """Whether the pod was removed, and its log with it, before the end had been read."""
+        return self.done and bool(self.error) and self._pod_is_gone
+
+    @property
     def last_line(self) -> str:
         return self._scanner.last_line
 

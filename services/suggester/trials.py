@@ -10,7 +10,7 @@ import structlog
 from services.suggester import measures
 from services.suggester.core.experiment import Experiment
 from services.suggester.core.metrics import Series, merged
-from services.suggester.core.runs import Run, Stage, judge
+from services.suggester.core.runs import MOST_DOUBTFUL_RERUNS, Run, Stage, judge
 from services.suggester.core.template import Manifest
 from services.suggester.core.trials import (
     REQUEUED,
@@ -124,7 +124,11 @@ class TrialKeeper:
         if verdict.stage is Stage.FAILED:
             outcome = _failure(verdict.message, logs.get(run.crashed.uid) if run.crashed else None)
         elif verdict.stage is Stage.SUCCEEDED:
-            outcome = _success(experiment, run.reporters(experiment), logs)
+            pods = run.reporters(experiment)
+            lost = [pod.name for pod in pods if pod.uid in logs and logs[pod.uid].lost]
+            if lost and trial.reruns < MOST_DOUBTFUL_RERUNS:
+                return await self._requeue(trial, f"Pod {lost[0]} went before its log was read")
+            outcome = _success(experiment, pods, logs)
         else:
             outcome = _early_stop(experiment, run, logs, threshold)
         if outcome:

@@ -23,6 +23,7 @@ from tests.support.experiments import (
     whole,
 )
 from tests.support.objects import node
+from tests.support.proxy import Mishap, Proxy
 
 
 def on_node(**steps):
@@ -74,6 +75,24 @@ def test_a_restart_between_any_two_steps_loses_and_doubles_nothing(kube, start_m
     assert list(map(point_of, after[:4])) == list(map(point_of, before))
     assert len(set(map(point_of, after))) == 6
     assert kube.get("suggestions", "s")["status"]["suggestionCount"] == 6
+
+
+def test_a_trial_whose_finished_pod_goes_before_its_log_is_read_runs_again(
+    kube, control_plane, start_muster, tmp_path
+):
+    with Proxy(control_plane, tmp_path) as proxy:
+        unreadable = proxy.spoil(Mishap.FAILED, "GET", "/log")
+        start_both(start_muster, kubeconfig=proxy.kubeconfig)
+        kube.add(node("a"), experiment("s", [whole("x", 7, 7)], trial_job(on_node())))
+        (pod,) = wait_for(lambda: kube.list("pods", fields="status.phase=Succeeded"), "the end")
+        wait_for(lambda: unreadable.hits, "a try at the log")
+        kube.delete("pods", pod["metadata"]["name"])
+        kube.wait_gone("pods", pod["metadata"]["name"])
+        unreadable.lift()
+
+        wait_ended(kube, "s")
+
+    assert states(kube, "s") == ["Succeeded"]
 
 
 def definition(group, version, kind):
