@@ -67,7 +67,12 @@ class Evictions:
 
     def _living(self, plan: EvictionPlan) -> list[Victim]:
         pods = ((each, find_pod(self._ctx.view.state, each.pod)) for each in plan.evictions)
-        return [(each, pod) for each, pod in pods if pod and not pod.terminating]
+        living = [(each, pod) for each, pod in pods if pod and not pod.terminating]
+        return [victim for victim in living if not self._is_spared(victim[0])]
+
+    def _is_spared(self, eviction: Eviction) -> bool:
+        pod = find_pod(self._ctx.view.state, eviction.pod)
+        return pod is not None and pod.finished and not eviction.even_if_finished
 
     async def _evict_all(self, victims: list[Victim], left: set[str]) -> None:
         """Takes each pod that goes out of `left`."""
@@ -105,12 +110,14 @@ class Evictions:
         return Budgets(budgets)
 
     async def _request(self, victim: Victim, budgets: Budgets, dry_run: bool) -> bool:
-        """False if the pod had gone before."""
+        """False if the pod had gone, or finished, before."""
         eviction, pod = victim
         unanswered = False
         try:
             async for attempt in retrying():
                 with attempt:
+                    if self._is_spared(eviction):
+                        return False
                     try:
                         await self._ctx.kube.evict(pod.ref, dry_run, eviction.grace)
                     except KubeError as error:

@@ -114,6 +114,7 @@ class Cycles:
                 reason="Descheduled",
                 message=f"Evicted by {action.plugin}: {why}",
                 grace=self._policy.grace,
+                even_if_finished=pod.finished,
             )
             for pod, why in action.verdicts
         )

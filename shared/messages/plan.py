@@ -49,6 +49,8 @@ class Eviction(Value, frozen=True, kw_only=True):
     reason: str
     message: str
     grace: int | None = None
+    # A pod that has finished takes no room, and its log would go with it, so it is usually spared.
+    even_if_finished: bool = False
 
 
 class EvictionPlan(Value, frozen=True, kw_only=True):
@@ -62,7 +64,7 @@ class EvictionPlan(Value, frozen=True, kw_only=True):
 class EvictionOutcome(Value, frozen=True, kw_only=True):
     id: str
     done: bool = True  # false while the binder is at work: ask again
-    evicted: tuple[str, ...] = ()  # UIDs, those already gone or going included
+    evicted: tuple[str, ...] = ()  # UIDs, those already gone, going or spared as finished included
     reason: str = ""  # why the others were not
     budget: str = ""  # `namespace/name` of the disruption budget that refused
 

@@ -53,6 +53,26 @@ async def test_a_victim_is_evicted_and_told_why_once_despite_a_fault(binder, mis
     ]
 
 
+@pytest.mark.parametrize("even_if_finished", [False, True])
+async def test_a_victim_that_has_finished_goes_only_if_that_is_asked_for(binder, even_if_finished):
+    binder.kube.script("web-0", run=0)
+    binder.kube.wait_phase("web-0", "Succeeded")
+    plan = await plan_for(binder, "web-0", even_if_finished=even_if_finished)
+
+    assert (await binder.evict(plan)).evicted == (plan.evictions[0].pod.uid,)
+    assert bool(binder.proxy.writes("/eviction")) == even_if_finished
+
+
+async def test_an_eviction_is_not_tried_again_once_its_victim_has_finished(binder):
+    plan = await plan_for(binder, "web-0")
+    failing = binder.proxy.spoil(Mishap.FAILED, "POST", "/eviction")
+    evicting = asyncio.create_task(binder.evict(plan))
+    await until(lambda: failing.hits)
+    binder.kube.script("web-0", run=0)
+
+    assert (await evicting).evicted == (plan.evictions[0].pod.uid,)
+
+
 async def test_a_set_that_its_budget_cannot_bear_loses_nobody(binder):
     allow(binder.kube, 1)
     outcome = await binder.evict(await plan_for(binder, "web-0", "web-1"))

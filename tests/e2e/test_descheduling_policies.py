@@ -8,7 +8,7 @@ from services.sandbox.waiting import wait_for
 from shared.model.times import format_time
 from tests.descheduler.world import configuration, policy, profile
 from tests.e2e.test_descheduling import JOBS, migration, wait_healthy, wait_job, wait_jobs
-from tests.support.objects import budget, node, pod, workload
+from tests.support.objects import budget, node, pod, script, workload
 from tests.support.proxy import Proxy
 
 SERVICES = ("watcher", "allocator", "binder", "descheduler")
@@ -47,6 +47,20 @@ def test_an_unknown_plugin_stops_the_start_with_one_line(start_muster, tmp_path)
     wait_for(lambda: process.exit_code, "the descheduler to stop")
     assert "unknown plugin 'Shuffle'" in process.output()
     assert "Traceback" not in process.output()
+
+
+def test_a_policy_removes_a_pod_that_has_failed(start_muster, kube):
+    evictor = {"evictFailedBarePods": True}
+    tidy = policy(profile("deschedule", "RemoveFailedPods", evictor, minPodLifetimeSeconds=0))
+    crashed = pod("crashed", annotations=script(run=0, exit_code=1), nodeName="a")
+    kube.add(node("a"), node("b"), crashed)
+    kube.wait_phase("crashed", "Failed")
+
+    start_muster(*SERVICES, settings={"descheduler": {"policy": tidy, "interval": "300ms"}})
+
+    kube.wait_gone("pods", "crashed")
+    events = wait_for(lambda: kube.events("crashed"), "the reason")
+    assert [each["reason"] for each in events] == ["Descheduled"]
 
 
 def test_a_policy_cleans_up_within_budgets_and_balances_onto_the_planned_node(start_muster, kube):

@@ -131,6 +131,7 @@ class Departures:
             reason="Migrated",
             message=f"Moved{where} by PodMigrationJob {job.name}{why}",
             grace=self._grace if grace is None else grace,
+            even_if_finished=not job.hold,
         )
 
 
