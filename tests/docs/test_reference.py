@@ -45,7 +45,8 @@ async def test_each_recipe_hears_or_is_answered(muster, kube):
         kube.add(node("n1"), gang("train", 2))
         await asyncio.to_thread(kube.wait_bound, 2)
         for subscription in subscriptions:
-            assert json.loads((await subscription.next_msg(timeout=60)).data)
+            heard = await subscription.next_msg(timeout=60)
+            assert isinstance(json.loads(heard.data), dict)  # A request may have no fields.
         for subject, body, *_ in recipes("req"):
             reply = await client.request(subject, body.encode(), timeout=60)
             assert not reply.headers, reply.data
