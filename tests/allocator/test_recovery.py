@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from services.allocator.core.holds import destination_for
 from shared.messages.plan import Phase
-from tests.support.builders import node, pod
+from shared.model import names
+from tests.support.builders import node, pod, workload
 from tests.support.scheduling import START, World, gang, in_queue, queue
 
 
@@ -51,6 +53,21 @@ def test_a_lost_members_room_is_kept_until_its_replacement_comes():
     world.end("a-2").wait(1)
     assert world.report("a").phase is Phase.UNKNOWN
     assert set(world.put(pod("a-3", group="a")).run().nodes()) == {"a-0", "a-1", "a-3"}
+
+
+@pytest.mark.parametrize("newcomers", [0, 1])
+def test_a_moved_members_replacement_goes_to_its_destination_and_no_room_is_kept(newcomers):
+    owner = workload("a", "ReplicaSet")
+    members = gang("a", 2, on=["from", "from"], age=9, owner=owner.ref)
+    world = World(node("from", gpus=2), node("to", gpus=1), owner, members)
+    world.core.books.holds.add(destination_for("move", world.pod("a-1"), "to", START + 60))
+
+    world.end("a-1").put([pod("newcomer")] * newcomers).run()
+    assert world.count("newcomer") == newcomers
+    world.put(pod("a-2", group="a", owner=owner.ref)).run()
+
+    assert world.nodes()["a-2"] == "to"
+    assert world.pod("a-2").annotations[names.CLAIMED_HOLD] == "move"
 
 
 def test_a_new_node_goes_to_the_broken_gang_and_not_to_another_queue_as_well():

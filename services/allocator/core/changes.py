@@ -136,7 +136,8 @@ class Changes:
         elif after is None:
             self._room = True
             self._cluster |= before.is_fixture
-            if key and unplanned and not (new and new.phase == "Succeeded"):
+            succeeded = new is not None and new.phase == "Succeeded"
+            if key and unplanned and not (succeeded or books.holds.has_destination(before.uid)):
                 self.vacancies[key].append(before)
         else:
             reworded = old is not None and old.node != "" and _words(old) != _words(after)

@@ -137,6 +137,13 @@ class Holds:
             if held.left and self._matches(held.hold.claimant, pod)
         ]
 
+    def has_destination(self, uid: str) -> bool:
+        """Whether a destination is held for whatever replaces this pod."""
+        return any(
+            held.hold.purpose is Purpose.MOVE and uid in held.hold.victims
+            for held in self._by_gang.get("", {}).values()
+        )
+
     def use(self, hold_id: str, uid: str, node: str) -> None:
         """Note that a pod was bound into the hold or, without a node, that it was not after all."""
         used = self._used.setdefault(hold_id, {})
