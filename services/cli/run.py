@@ -1,5 +1,6 @@
 """`muster run`: one service in this process, or several as supervised children."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -115,6 +116,7 @@ def command(services: tuple[str, ...], error_file: Path | None, **given: Any) ->
 def _run_here(name: str, flags: _Flags) -> NoReturn:
     # Muster's arrays are small: a pool of threads for them costs more to start than it ever saves.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # Imports leave little garbage, and looking for it slows the start by a sixth.
     from shared.runtime import Options, run  # The supervisor starts sooner without it.
 
     if name == "console" and not flags.http_port:

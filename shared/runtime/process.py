@@ -43,6 +43,7 @@ def run(service: Service, options: Options) -> int:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         gc.freeze()
         gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        gc.enable()
         with tracing(service.name):
             uvloop.run(_until_signalled(service, options))
     except MusterError:
