@@ -66,9 +66,9 @@ class Evictions:
         return EvictionOutcome(id=plan.id, evicted=evicted, reason=reason, budget=budget)
 
     def _living(self, plan: EvictionPlan) -> list[Victim]:
-        pods = ((each, find_pod(self._ctx.view.state, each.pod)) for each in plan.evictions)
-        living = [(each, pod) for each, pod in pods if pod and not pod.terminating]
-        return [victim for victim in living if not self._is_spared(victim[0])]
+        wanted = (each for each in plan.evictions if not self._is_spared(each))
+        pods = ((each, find_pod(self._ctx.view.state, each.pod)) for each in wanted)
+        return [(each, pod) for each, pod in pods if pod and not pod.terminating]
 
     def _is_spared(self, eviction: Eviction) -> bool:
         pod = find_pod(self._ctx.view.state, eviction.pod)

@@ -137,7 +137,7 @@ class Changes:
             self._room = True
             self._cluster |= before.is_fixture
             succeeded = new is not None and new.phase == "Succeeded"
-            if key and unplanned and not (succeeded or books.holds.has_destination(before.uid)):
+            if key and unplanned and not (succeeded or before.uid in books.holds.moving()):
                 self.vacancies[key].append(before)
         else:
             reworded = old is not None and old.node != "" and _words(old) != _words(after)

@@ -137,12 +137,10 @@ class Holds:
             if held.left and self._matches(held.hold.claimant, pod)
         ]
 
-    def has_destination(self, uid: str) -> bool:
-        """Whether a destination is held for whatever replaces this pod."""
-        return any(
-            held.hold.purpose is Purpose.MOVE and uid in held.hold.victims
-            for held in self._by_gang.get("", {}).values()
-        )
+    def moving(self) -> set[str]:
+        """The UIDs of the pods for whose replacements a destination is held."""
+        holds = (held.hold for held in self._held.values())
+        return {uid for hold in holds if hold.purpose is Purpose.MOVE for uid in hold.victims}
 
     def use(self, hold_id: str, uid: str, node: str) -> None:
         """Note that a pod was bound into the hold or, without a node, that it was not after all."""

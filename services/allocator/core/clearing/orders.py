@@ -165,9 +165,7 @@ class Orders:
     def off_limits(self, now: float) -> Collection[str]:
         """UIDs of the pods that are being moved, or that a remedy has just failed on."""
         self._spared = {uid: until for uid, until in self._spared.items() if now < until}
-        holds = [held.hold for held in self._books.holds]
-        moving = (uid for hold in holds if hold.purpose is Purpose.MOVE for uid in hold.victims)
-        return {*self._spared, *moving}
+        return {*self._spared, *self._books.holds.moving()}
 
     def failure(self, key: str, now: float) -> str:
         self._failures = {gang: each for gang, each in self._failures.items() if now < each[0]}
