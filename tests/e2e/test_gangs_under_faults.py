@@ -23,7 +23,9 @@ def test_a_gang_whose_bind_was_refused_is_completed_and_then_muster_is_idle(
 ):
     start_muster(*SPINE, kubeconfig=proxy.kubeconfig)
     refusal = proxy.spoil(Mishap.FORBIDDEN, "POST", "cut-2/binding", times=2)
-    kube.add(node("n", gpus=3), gang("cut", 3), pod("waiting"))
+    kube.add(node("n", gpus=3), gang("cut", 3))
+    wait_for(lambda: refusal.hits, "the refusal")
+    kube.add(pod("waiting"))  # Any sooner, and it might rightly start before the gang.
 
     kube.wait_bound(3, "app=cut")
 
