@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from services.sandbox.control_plane import ControlPlane
-from services.sandbox.muster import Muster
 from services.sandbox.servers import NatsServer
 from tests.support.cluster import BUILT_IN_KINDS, Kube, wipe
+from tests.support.muster import Muster
 
 _namespaces = (f"test-{number}" for number in itertools.count())
 _LOGS = pytest.StashKey[list]()

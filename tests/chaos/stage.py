@@ -9,13 +9,13 @@ import urllib3
 
 from services.cli.run import SERVICES
 from services.sandbox.control_plane import ControlPlane
-from services.sandbox.muster import Muster
 from services.sandbox.servers import NatsServer
 from shared.resources import all_crds
 from tests.chaos.recorder import Recorder
 from tests.chaos.workload import Workload
 from tests.descheduler.world import configuration
 from tests.support.cluster import Kube
+from tests.support.muster import Muster
 from tests.support.objects import TOPOLOGY_SETTINGS
 from tests.support.proxy import Proxy
 

@@ -20,6 +20,7 @@ from services.sandbox.waiting import wait_for
 from shared.processes import LOOPBACK, free_port
 from tests.deploy.generated import CHART
 from tests.support.cluster import Kube
+from tests.support.muster import NO_PUBLIC_AUTHORITIES
 
 NATS_PORT = 4222
 HTTP_PORT = 8080
@@ -147,7 +148,8 @@ class LocalPod(Server):
             variables["KUBECONFIG"] = str(release.kubeconfig(spec["serviceAccountName"]))
         command = map(self._localised, command_line(self._container, variables))
         path = path_with(program("nats-server").parent)
-        self._variables_given = {"PATH": path, "HOME": str(self._home), **variables}
+        given = {"PATH": path, "HOME": str(self._home), **NO_PUBLIC_AUTHORITIES}
+        self._variables_given = given | variables
         super().__init__(
             f"{release.namespace}-{component}",
             list(command),

@@ -3,9 +3,9 @@
 import yaml
 
 from services.sandbox.control_plane import ControlPlane
-from services.sandbox.muster import Muster
 from shared.model import names
 from tests.support.cluster import Kube, condition
+from tests.support.muster import Muster
 from tests.support.objects import GPU, gang, node, pod, pod_group
 from tests.support.waits import GROUPS, wait_group, wait_reason
 

@@ -4,11 +4,11 @@ import pytest
 import yaml
 
 from services.sandbox.control_plane import ControlPlane
-from services.sandbox.muster import Muster
 from services.sandbox.waiting import wait_for
 from tests.e2e.test_descheduling import JOBS, wait_job
 from tests.support.cluster import Kube
 from tests.support.experiments import placeholder, point_of, trials_of, wait_ended
+from tests.support.muster import Muster
 from tests.support.objects import node, pod, script, workload
 
 SERVICES = ("watcher", "allocator", "binder", "descheduler", "suggester")
