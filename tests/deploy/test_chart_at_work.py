@@ -13,7 +13,7 @@ from services.sandbox.waiting import wait_for
 from tests.deploy import scenes
 from tests.deploy.generated import ROOT
 from tests.deploy.release import Release
-from tests.support.in_process import until
+from tests.support.in_process import subscribed, until
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +150,7 @@ async def test_the_debugging_user_cannot_take_requests_or_direct_replies(release
 
         inbox = service.client.new_inbox()
         theirs, own = await service.client.subscribe(inbox), await debug.client.subscribe(inbox)
-        await service.client.flush()
+        await subscribed(service.client)
         await debug.client.publish("muster.health.binder", b"{}", reply=inbox)
         await own.next_msg(timeout=60)
         await service.client.publish(inbox, b"the first")

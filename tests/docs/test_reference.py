@@ -9,6 +9,7 @@ import nats
 import pytest
 
 from tests.docs.reference import PAGES, ROOT, struct_names, subjects, up_to_date
+from tests.support.in_process import subscribed
 from tests.support.objects import gang, node
 
 MESSAGES = (ROOT / "docs" / "messages.md").read_text()
@@ -41,7 +42,7 @@ async def test_each_recipe_hears_or_is_answered(muster, kube):
     assert recipes("req")
     async with await nats.connect(muster.nats_url) as client:
         subscriptions = [await client.subscribe(subject) for subject, *_ in recipes("sub")]
-        await client.flush()
+        await subscribed(client)
         kube.add(node("n1"), gang("train", 2))
         await asyncio.to_thread(kube.wait_bound, 2)
         for subscription in subscriptions:

@@ -2,7 +2,7 @@
 
 from shared.bus import Bus
 from shared.messages.shadow import DIFFERENCE, Would
-from tests.support.in_process import until
+from tests.support.in_process import subscribed, until
 from tests.support.objects import gang, node, pod, priority_class, queue
 from tests.support.proxy import Proxy
 
@@ -31,6 +31,7 @@ async def test_it_reports_differences_and_writes_nothing(
         muster = start_muster(kubeconfig=proxy.kubeconfig, flags=flags)
         async with Bus.connect(nats.url) as bus:
             await bus.subscribe(DIFFERENCE, differences.append)
+            await subscribed(bus.connection.client)
             kube.add(queue("none", capability={"nvidia.com/gpu": "0"}))
             kube.add(gang("spread", 2, **THEIRS))
             kube.add(gang("over", 1, group_spec={"queue": "none"}, **THEIRS))

@@ -16,6 +16,12 @@ async def until(condition, timeout=60):
     return result
 
 
+async def subscribed(client):
+    """Wait until NATS knows of every subscription that this client has made."""
+    await client.flush()  # Its PING goes out ahead of what the client still had to send.
+    await client.flush()
+
+
 @asynccontextmanager
 async def running(service, nats_url, kubeconfig=None, **options):
     """One replica, which is stopped cleanly at the end of the block. Gives its task."""

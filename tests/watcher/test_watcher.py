@@ -13,7 +13,7 @@ from shared.bus import Bus
 from shared.kube import watch
 from shared.messages.state import BATCHES, REFRESH, RefreshRequest
 from shared.model.kinds import Kind
-from tests.support.in_process import running, until, viewing
+from tests.support.in_process import running, subscribed, until, viewing
 from tests.support.objects import GPU, gang, job, node, pod, pod_group, queue
 from tests.support.relay import relay_to_api_server
 
@@ -101,6 +101,7 @@ async def test_a_change_that_alters_no_record_makes_no_batch(watcher, kube, nats
     batches = []
     async with watcher(), viewing(nats.url, Kind.NODES) as view, Bus.connect(nats.url) as bus:
         await bus.subscribe(BATCHES[Kind.NODES], batches.append)
+        await subscribed(bus.connection.client)
         before = view.position.batches[Kind.NODES]
         kube.patch("nodes", "n1", {"metadata": {"annotations": {"example.com/note": "x"}}})
         position = await bus.ask(REFRESH, RefreshRequest(kinds=(Kind.NODES,)), 30)

@@ -11,7 +11,7 @@ from shared.bus.parts import HEADER_ROOM, Assembler, split
 from shared.errors import MusterError
 from shared.messages.subject import Call, Topic
 from shared.processes import free_port
-from tests.support.in_process import until
+from tests.support.in_process import subscribed, until
 
 
 class Note(Struct):
@@ -46,7 +46,7 @@ async def test_messages_may_exceed_the_servers_limit_even_with_two_replicas(bus,
     await bus.answer(SHOUT, shout)
     async with Bus.connect(nats.url) as other:
         await other.answer(SHOUT, shout)
-        await bus.connection.client.flush()
+        await subscribed(bus.connection.client)
         await other.publish(NOTES, large)
         for _ in range(3):
             assert await other.ask(SHOUT, large, timeout=30) == await shout(large)

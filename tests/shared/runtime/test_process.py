@@ -13,7 +13,7 @@ from shared.messages.health import HealthRequest, health_of
 from shared.model.kinds import Kind
 from shared.processes import free_port, is_listening
 from shared.runtime import Service
-from tests.support.in_process import running, until
+from tests.support.in_process import running, subscribed, until
 
 
 async def do_nothing(_ctx):
@@ -55,7 +55,7 @@ async def test_discovery_tells_what_a_replica_answers_and_how_often(nats):
 
     async with running(Service("found", (), False, serve), nats.url), Bus.connect(nats.url) as bus:
         await until(lambda: terms)
-        await terms[0].bus.connection.client.flush()
+        await subscribed(terms[0].bus.connection.client)
         await bus.ask(health_of("found"), HealthRequest(), 30)
         with pytest.raises(CallFailed):
             await bus.ask(health_of("found"), [], 30)

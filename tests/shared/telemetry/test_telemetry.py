@@ -17,6 +17,7 @@ from shared.telemetry import span, trace_id
 from shared.telemetry.tracing import chosen_exporter, tracing
 from tests.support.builders import pod, pod_group
 from tests.support.collector import Collector, lineage
+from tests.support.in_process import subscribed
 
 
 @pytest.fixture
@@ -93,7 +94,7 @@ async def test_a_call_continues_its_callers_trace_and_starts_none(collector, nat
     with tracing("test"):
         async with Bus.connect(nats.url) as caller, Bus.connect(nats.url) as callee:
             await callee.answer(call, handle)
-            await callee.connection.client.flush()
+            await subscribed(callee.connection.client)
             await caller.ask(call, HealthRequest(), 30)
             with span("work"):
                 await caller.ask(call, HealthRequest(), 30)
