@@ -136,7 +136,7 @@ def test_bad_bounds_are_named_on_the_object_until_they_are_mended(kube, muster):
 
     kube.patch("jobs", "a", {"metadata": {"annotations": bounds(2, 3)}})
     kube.wait_bound(3, "app=a")
-    assert names.PROBLEM not in kube.get("jobs", "a")["metadata"]["annotations"]
+    kube.wait_for("jobs", "a", lambda it: names.PROBLEM not in it["metadata"]["annotations"])
 
 
 def test_the_torchrun_example_grows_by_its_step(kube, muster):
@@ -165,7 +165,7 @@ def test_a_real_training_loop_does_all_its_work_through_three_resizes(kube, must
 
     done = kube.wait_for("jobs", "train", lambda it: condition(it, "Complete"), timeout=120)
     assert not done["status"].get("failed")
-    assert condition(kube.get("jobs", "fixed"), "Complete")
+    kube.wait_for("jobs", "fixed", lambda it: condition(it, "Complete"))
     grown, shrunk, again, *_ = wait_resizes(kube, "train", 3)
     assert (grown[:17], shrunk[:18]) == ("Grown from 2 to 8", "Shrunk from 8 to 2")
     assert again.startswith("Grown")

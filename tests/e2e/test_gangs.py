@@ -40,16 +40,17 @@ def test_kubectl_describe_says_why_a_gang_waits(kube, control_plane, tmp_path):
     kube.add(node("n", gpus=3), gang("big", 4))
 
     message = wait_reason(kube, "big-0", "Unschedulable")["message"]
-    wait_for(lambda: kube.events("big") and kube.events("big-0"), "Events")
-    assert condition(kube.get(GROUPS, "big"), "Unschedulable")["reason"] == "NotEnoughResources"
+    kube.wait_for(
+        GROUPS, "big", lambda it: condition(it, "Unschedulable")["reason"] == "NotEnoughResources"
+    )
     for kind, name in [("pod", "big-0"), (GROUPS, "big")]:
-        assert message in describe(kind, name).partition("Events:")[2]
+        wait_for(lambda: message in describe(kind, name).partition("Events:")[2])  # noqa: B023
 
 
 def test_a_gang_waits_for_its_last_member_without_asking_for_nodes(kube):
     *first, last = gang("late", 3)
     kube.add(node("n"), first)
-    assert "2 of 3" in wait_reason(kube, "late-0", "NotEnoughTasks")["message"]
+    wait_reason(kube, "late-0", "NotEnoughTasks", saying="2 of 3")
     assert kube.placement() == {}
     kube.add(last)
     kube.wait_bound(3)

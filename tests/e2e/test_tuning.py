@@ -52,7 +52,7 @@ def test_finite_spaces_are_searched_without_repeats_and_then_deleted(kube, muste
         names = [trial["metadata"]["name"] for trial in trials]
         assert [each["name"] for each in ledger["status"]["suggestions"]] == names
         assert state_of(ledger)["type"] == "Succeeded"
-    assert not kube.list("jobs")
+    wait_for(lambda: not kube.list("jobs"), "the trials' Jobs to go")
     kube.delete("experiments")
     wait_for(lambda: not any(map(kube.list, ("trials", "suggestions", "pods"))), "nothing left")
 
