@@ -15,9 +15,16 @@ _namespaces = (f"test-{number}" for number in itertools.count())
 _LOGS = pytest.StashKey[list]()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # The shared Muster is stopped for any other test on the cluster, so its tests go together.
-    items.sort(key=lambda item: "muster" in item.fixturenames)
+    """Each worker takes a file at a time, but one takes all the tests of the shared Muster.
+
+    Any other test on the cluster stops that Muster, and it takes seconds to start again.
+    """
+    items.sort(key=lambda item: "muster" not in item.fixturenames)
+    for item in items:
+        group = "muster" if "muster" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True)
