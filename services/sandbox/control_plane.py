@@ -25,6 +25,7 @@ _CONTROLLERS = (
     "job",
     "namespace",
     "persistentvolume-binder",
+    "podgc",
     "pv-protection",
     "pvc-protection",
     "replicaset",

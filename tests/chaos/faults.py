@@ -217,7 +217,7 @@ def _a_node(stage, verb):
 
 
 def _collect_pods(stage, node):
-    """What the pod garbage collector does for a node that has gone."""
+    """What the pod garbage collector does for a node that has gone, without its wait of 40 s."""
     for each in stage.kube.list("pods", fields=f"spec.nodeName={node}"):
         if not w.has_ended(each):
             stage.kube.delete("pods", w.name(each), grace=0)

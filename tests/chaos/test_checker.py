@@ -140,6 +140,14 @@ def test_an_eviction_that_serves_nobody(impostor):
     assert impostor.history(Tolerance()) == {3}
 
 
+def test_a_pod_that_kubernetes_collects_is_no_eviction(impostor):
+    impostor.kube.add(pod("orphan", nodeName="a"))
+    impostor.kube.wait_phase("orphan", "Running")
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}
+    impostor.kube.patch("pods", "orphan", {"status": {"conditions": [mark]}}, subresource="status")
+    assert impostor.history(Tolerance()) == set()
+
+
 def test_a_pod_that_is_deleted_rather_than_evicted():
     path = "/api/v1/namespaces/default/pods/victim"
     assert not check_requests([("POST", f"{path}/eviction")])

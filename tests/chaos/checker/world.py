@@ -173,12 +173,18 @@ def is_live(pod):
     return not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
+def disruption(pod):
+    target = condition(pod, "DisruptionTarget")
+    return target.get("status") == "True" and target.get("reason")
+
+
 def was_evicted(pod):
-    return condition(pod, "DisruptionTarget").get("status") == "True"
+    """The pod garbage collector disrupts pods too, for a reason of its own."""
+    return disruption(pod) == "EvictionByEvictionAPI"
 
 
 def did_its_work(pod):
-    return pod["status"]["phase"] == "Succeeded" and not was_evicted(pod)
+    return pod["status"]["phase"] == "Succeeded" and not disruption(pod)
 
 
 def amounts(quantities):
