@@ -34,9 +34,19 @@ class Tally:
     nanoseconds: int = 0
 
 
+class _Client(Client):
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        """Between a socket's end and its reader's noticing, nats-py writes in the caller's task.
+
+        The error would end whoever happened to send or subscribe. The reader reconnects anyway.
+        """
+        with suppress(OSError, RuntimeError):
+            await super()._flush_pending(force_flush)
+
+
 class Connection:
     def __init__(self) -> None:
-        self.client = Client()
+        self.client: Client = _Client()
         self.on_disconnect: list[Callable[[], None]] = []
         self.tallies: dict[str, Tally] = {}  # by subject, for those that are answered now
         self.closed = asyncio.Event()

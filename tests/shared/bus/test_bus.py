@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+import uvloop
 from msgspec import Struct
 
 from services.sandbox.servers import NatsServer
@@ -90,6 +91,27 @@ async def test_a_call_fails_when_nats_dies_and_works_when_it_is_back(bus, nats):
     nats.start()
     await until(lambda: bus.connection.connected)
     assert await bus.ask(SHOUT, Note("again"), timeout=30) == Note("AGAIN")
+
+
+@pytest.mark.parametrize("use", ["publish", "subscribe", "leave"])
+def test_a_socket_that_has_just_closed_fails_no_user_of_the_bus(nats, use):
+    async def scene():
+        async with Bus.connect(nats.url) as bus:
+            await bus.subscribe(NOTES, print)
+            await subscribed(bus.connection.client)
+            bus.connection.client._transport._io_writer.transport.abort()
+            await bus.publish(NOTES, Note("on its way"))
+            await asyncio.sleep(0)  # The client's writer meets the closed socket before its reader.
+            assert bus.connection.connected
+            arguments = {"publish": (NOTES, Note("lost")), "subscribe": (NOTES, print)}
+            await getattr(bus, use)(*arguments.get(use, (0,)))
+
+            await until(lambda: bus.connection.client.stats["reconnects"])
+            await until(lambda: bus.connection.connected)
+            await bus.answer(SHOUT, shout)
+            assert await bus.ask(SHOUT, Note("again"), timeout=30) == Note("AGAIN")
+
+    uvloop.run(scene())  # The services' loop, which unlike asyncio's refuses such a write.
 
 
 async def test_a_replica_that_no_longer_leads_does_not_answer(bus):
