@@ -34,6 +34,7 @@ class Gang(Struct, kw_only=True, gc=False):
     bound: tuple[Pod, ...] = ()  # alive on a node, in order
     leaving: tuple[Pod, ...] = ()  # terminating, and still taking room
     succeeded: tuple[Pod, ...] = ()
+    departed: int = 0  # succeeded and since deleted; the minimums are lower by so many
     failed: int = 0
 
     problem: str = ""  # why its terms cannot be read; it then does not start

@@ -1,6 +1,6 @@
 """Reads a gang from its PodGroup, its pods and their owners."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from shared.gangs import roles
@@ -43,6 +43,7 @@ def read_gang(state: State, key: str, pods: Collection[Pod]) -> Gang:
     try:
         if group:
             _read_group(state, gang, group)
+            _credit_departed(state, gang, (*live, *gang.succeeded))
         elif names_a_group(key):
             raise ValueError(f"PodGroup {gang.title} does not exist")
         elif owners and (owner := gang_owner(state, live[0])):
@@ -105,14 +106,27 @@ def _read_group(state: State, gang: Gang, group: PodGroup) -> None:
         )
 
 
+def _credit_departed(state: State, gang: Gang, members: Iterable[Pod]) -> None:
+    """A Job never replaces a pod that succeeded, so that pod must count after it is deleted."""
+    present = Counter(pod.owner.uid for pod in gang.succeeded if pod.owner)
+    by_role: Counter[str] = Counter()
+    for uid, member in {pod.owner.uid: pod for pod in members if pod.owner}.items():
+        if (job := state.workloads.get(uid)) and job.succeeded > present[uid]:
+            by_role[roles.role(member)] += job.succeeded - present[uid]
+    if by_role:
+        gang.departed = by_role.total()
+        gang.minimum = max(gang.minimum - gang.departed, 0)
+        gang.role_minimums = dict(Counter(gang.role_minimums) - by_role)
+
+
 def _read_owner(gang: Gang, owner: Workload) -> None:
     key = names.MIN_REPLICAS if names.MIN_REPLICAS in owner.annotations else names.GROUP_MIN_MEMBER
     try:
         minimum = count_annotation(owner, key, 1)
     except ValueError as error:
         raise ValueError(f"{owner.kind} {owner.name}: {error}") from error
-    # A Job's finished pods still count after they are deleted.
-    gang.minimum = max(minimum - max(owner.succeeded - len(gang.succeeded), 0), 0)
+    gang.departed = max(owner.succeeded - len(gang.succeeded), 0)
+    gang.minimum = max(minimum - gang.departed, 0)
     gang.created = owner.created
     if owner.one_by_one and minimum > 1:
         raise ValueError(

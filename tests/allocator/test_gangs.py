@@ -69,6 +69,14 @@ def test_members_that_succeeded_count_towards_the_minimum():
     assert World(node("n", gpus=1), gang("a", 1, minimum=3), done).run().count("a") == 1
 
 
+def test_a_replacement_starts_once_its_job_has_counted_the_members_that_are_gone():
+    job = workload("a")
+    world = World(node("n"), job, pod_group("a", 3), pod("a-0", group="a", owner=job.ref)).run()
+    assert world.reason("a").code == "NotEnoughTasks"
+    world.put(replace(job, succeeded=2))
+    assert world.run().count("a") == 1
+
+
 @pytest.mark.parametrize("roles", [{"driver": 1, "executor": 2}, {}])
 def test_executors_never_start_without_their_driver(roles):
     driver = pod("a-driver", gpus=9, group="a", role="driver")

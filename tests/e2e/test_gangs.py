@@ -31,6 +31,20 @@ def test_of_two_interleaved_gangs_one_starts_whole_and_the_other_when_it_ends(ku
     assert condition(started, "Scheduled") and not condition(started, "Unschedulable")
 
 
+def test_a_jobs_last_pod_is_replaced_after_those_that_succeeded_were_deleted(kube):
+    kube.add(node("n"), pod_group("j", 3), job("j", 3, pod("j", group="j"), indexed=True))
+    *done, last = sorted(kube.wait_bound(3))
+    for name in done:
+        kube.script(name, run=0)
+    kube.wait_for("jobs", "j", lambda it: it["status"]["succeeded"] == 2)
+    for name in (*done, last):
+        kube.delete("pods", name)
+
+    (replacement,) = wait_for(lambda: kube.placement().keys() - {*done, last})
+    kube.script(replacement, run=0)
+    wait_group(kube, "j", "Completed", succeeded=3)
+
+
 def test_kubectl_describe_says_why_a_gang_waits(kube, control_plane, tmp_path):
     def describe(kind, name):
         command = [program("kubectl"), f"--kubeconfig={control_plane.kubeconfig}"]

@@ -99,7 +99,7 @@ class Admission:
 
     def _yet_to_come(self, gang: Gang, *, unbound_count: bool = True) -> Amounts:
         """The part of `minResources` that no existing pod asks for, as with Spark's executors."""
-        if not gang.group or not gang.group.min_resources:
+        if not gang.group or not gang.group.min_resources or gang.departed:
             return {}
         unbound = (*gang.pending, *gang.blocked) if unbound_count else ()
         present = weight_of((*gang.bound, *unbound, *gang.succeeded))

@@ -8,7 +8,13 @@ from msgspec.structs import replace
 
 from services.allocator.core.queues import Queues
 from shared.gangs.gang import Gang
-from shared.gangs.membership import declares_minimum, find_group, gang_key, group_key
+from shared.gangs.membership import (
+    declares_minimum,
+    find_group,
+    gang_key,
+    group_key,
+    names_a_group,
+)
 from shared.gangs.reading import queue_of, read_gang
 from shared.model import names
 from shared.model.group import PodGroup
@@ -23,6 +29,7 @@ Keys = dict[str, None]  # a set that keeps its order
 class _Members:
     queue: str
     pods: dict[str, Pod] = field(default_factory=dict)
+    owners: set[str] = field(default_factory=set)  # UIDs, also of pods that have gone
     unbound: int = 0
 
 
@@ -88,7 +95,10 @@ class Gangs:
         if not members or not members.unbound:
             return False
         group = find_group(self._state, key)
-        return group is None or len(members.pods) >= group.min_member
+        if group is None or len(members.pods) >= group.min_member:
+            return True
+        owners = map(self._state.workloads.get, members.owners)
+        return any(owner and owner.succeeded for owner in owners)  # Deleted pods may count.
 
     def put(self, pod: Pod) -> None:
         old = self.pod(pod.uid)
@@ -150,7 +160,7 @@ class Gangs:
         if new and new.owner:
             self._owned[new.owner.uid][new.uid] = None
         workload = new or old
-        if not workload or (old and new and _terms(old) == _terms(new)):
+        if not workload or (old and new and self._terms(old) == self._terms(new)):
             return False
         pods = self.owned_by(workload.uid)
         for pod in pods:
@@ -171,12 +181,20 @@ class Gangs:
                     owners.append(child)
         return pods
 
+    def _terms(self, workload: Workload) -> Workload:
+        """Its successes bear only on a gang, and lone pods are not read again for each."""
+        child = next(iter(self._owned.get(workload.uid, ())), "")
+        is_gang = declares_minimum(workload) or names_a_group(self._keys.get(child, ""))
+        succeeded = workload.succeeded if is_gang else 0
+        return replace(workload, resource_version="", status={}, succeeded=succeeded)
+
     def _join(self, key: str, pod: Pod) -> _Members:
         if (members := self._members.get(key)) is None:
             members = self._members[key] = _Members(queue_of(self._state, key, pod))
         self._keys[pod.uid] = key
         if pod.owner:
             self._owned[pod.owner.uid][pod.uid] = None
+            members.owners.add(pod.owner.uid)
         self.touch(key, line_up=not pod.node or members.unbound > 0)
         return members
 
@@ -209,8 +227,3 @@ def _standing(pod: Pod) -> tuple[object, ...]:
 
 def _without_status(group: PodGroup) -> PodGroup:
     return replace(group, phase="", running=0, succeeded=0, failed=0, conditions=())
-
-
-def _terms(workload: Workload) -> Workload:
-    succeeded = workload.succeeded if declares_minimum(workload) else 0
-    return replace(workload, resource_version="", status={}, succeeded=succeeded)

@@ -121,7 +121,7 @@ class Reporter:
             group=group.ref if group else None,
             phase=Phase.INQUEUE if plan else self._phase(gang),
             running=sum(pod.phase == "Running" for pod in gang.bound),
-            succeeded=len(gang.succeeded),
+            succeeded=len(gang.succeeded) + gang.departed,
             failed=gang.failed,
             reason=None if ungate else reason,
             # Kubernetes itself says that a pod is gated.

@@ -105,12 +105,11 @@ class Variations:
         counts = range(present + 1, min(gang.minimum, present + len(gang.pending) + 1))
         if count := _largest(counts, lambda count: works(with_minimum(count))):
             if gang.group:
-                yield f"`minMember: {count}`"
+                yield f"`minMember: {count + gang.departed}`"
             elif owner := gang_owner(self._books.state, gang.pending[0]):
                 stated = names.MIN_REPLICAS in owner.annotations
-                deleted = max(owner.succeeded - len(gang.succeeded), 0)
                 key = names.MIN_REPLICAS if stated else names.GROUP_MIN_MEMBER
-                yield f"`{key}: {count + deleted}`"
+                yield f"`{key}: {count + gang.departed}`"
 
     def _fewer_constraints(self, works: Works) -> Iterator[str]:
         for text, alter in self._loosenings():

@@ -47,6 +47,7 @@ class _Replay:
         self._victims = {}  # by UID: the gang that a stored hold takes it for
         self._migrated = set()  # names
         self._waited_at = {}  # by gang: when it last had a waiting pod
+        self._done = defaultdict(dict)  # by gang: whether each member did its work
         self._partial_at = {}  # by gang: when it last ran below its minimum
         self._robbed_since = {}  # by hold
         self._twins = defaultdict(lambda: defaultdict(Counter))
@@ -104,6 +105,7 @@ class _Replay:
         if w.was_evicted(pod) and not (old and w.was_evicted(old)):
             self._check_eviction(pod)
         members = self._members[self._world.gang_name(pod)]
+        self._done[self._world.gang_name(pod)][w.uid(pod)] = w.did_its_work(pod)
         counts = (w.is_live(pod) and not change.deleted) or w.did_its_work(pod)
         if w.uid(pod) in members and not counts:
             members[w.uid(pod)] = min(members[w.uid(pod)], self._now)
@@ -127,6 +129,8 @@ class _Replay:
             members = self._members[gang.name]
             began = min(self._bound_at[each] for each in ring) - self._tolerance.unseen
             size = sum(each in ring or until >= began for each, until in members.items())
+            # A Job also counts a victim that finished as it was evicted.
+            size += max(gang.succeeded - sum(self._done[gang.name].values()), 0)
             if size < gang.minimum:
                 self._fail(1, f"a whole plan left {gang.name} at {size} of {gang.minimum}")
 

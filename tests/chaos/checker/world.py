@@ -54,6 +54,7 @@ class Gang:
     minimum: int = 1
     one_rack: bool = False
     pods: list = field(default_factory=list)
+    succeeded: int = 0  # as its Job counts them, also after they have gone
 
     @property
     def bound(self):
@@ -66,7 +67,8 @@ class Gang:
     @property
     def missing(self):
         """How many more must be bound."""
-        return self.minimum - len(self.bound) - sum(map(did_its_work, self.pods))
+        done = max(self.succeeded, sum(map(did_its_work, self.pods)))
+        return self.minimum - len(self.bound) - done
 
 
 class World:
@@ -116,12 +118,13 @@ class World:
         ]
 
     def _gang(self, gang, pods):
+        job = self["jobs"].get(gang)
+        succeeded = job.get("status", {}).get("succeeded", 0) if job else 0
         if group := self["groups"].get(gang):
             spec = group["spec"]
-            return Gang(gang, spec["minMember"], "networkTopology" in spec, pods)
-        job = self["jobs"].get(gang)
+            return Gang(gang, spec["minMember"], "networkTopology" in spec, pods, succeeded)
         minimum = annotation(job, "muster.dev/min-replicas") if job else ""
-        return Gang(gang, int(minimum) if minimum.isdecimal() else 1, pods=pods)
+        return Gang(gang, int(minimum) if minimum.isdecimal() else 1, False, pods, succeeded)
 
 
 def name(manifest):

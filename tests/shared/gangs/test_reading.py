@@ -63,6 +63,18 @@ def test_a_jobs_finished_pods_count_after_they_are_deleted():
     assert only_gang(job, pod("last", owner=job.ref)).missing == 1
 
 
+def test_a_pod_group_counts_the_deleted_successes_of_each_of_its_jobs():
+    loaders, workers = workload("loaders", succeeded=1), workload("workers", succeeded=3)
+    group = pod_group("g", 6, role_minimums={"loader": 2, "worker": 4})
+    pods = [
+        pod("loader", group="g", role="loader", owner=loaders.ref),
+        pod("worker", group="g", role="worker", owner=workers.ref),
+        pod("done", group="g", role="worker", owner=workers.ref, node="n", phase="Succeeded"),
+    ]
+    gang = only_gang(group, loaders, workers, pods)
+    assert (gang.missing, gang.demand().role_counts) == (2, {"loader": 1, "worker": 1})
+
+
 def test_the_leader_comes_first_and_ranks_are_numbers():
     names_ = ["job-worker-10", "job-worker-9", "job-launcher"]
     gang = only_gang(pod_group("g", 3), [pod(name, group="g") for name in names_])
