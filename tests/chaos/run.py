@@ -20,6 +20,7 @@ LONGEST_LULL = 40.0
 WORKLOAD_SECONDS = 0.7
 # Covers a failover, a release, a back-off and the expiry of a hold.
 REST_TIMEOUT = 180.0
+JOB_BACK_OFF = 600  # the longest that the Job controller waits to replace evicted pods
 
 
 class Run:
@@ -95,7 +96,7 @@ class Run:
                 self._crashes.append(f"{replica.name} ended by itself: {replica.last_words()}")
                 replica.start(wait=False)
 
-    def _rest(self, further):
+    def _rest(self, further, timeout=REST_TIMEOUT):
         """Wait for one moment at which nothing is amiss. Returns what never came right."""
         amiss = []
 
@@ -107,7 +108,7 @@ class Run:
             return not amiss
 
         try:
-            wait_for(at_rest, timeout=REST_TIMEOUT)
+            wait_for(at_rest, timeout=timeout)
             self._stage.note("at rest")
         except TimedOut:
             self._stage.note("no rest")
@@ -121,9 +122,10 @@ class Run:
         # These never end, and may rightly keep a job from the nodes that it needs.
         stage.workload.remove_bare_gangs()
         stage.workload.end_elastic_jobs()
-        lost = self._rest(self._unfinished) or [
-            Violation(4, text) for text in stage.workload.miscounted_experiments()
-        ]
+        lost = self._rest(self._unfinished)
+        if lost and not check_rest(stage.recorder.world()):
+            lost = self._rest(self._unfinished, JOB_BACK_OFF)
+        lost = lost or [Violation(4, text) for text in stage.workload.miscounted_experiments()]
         return lost or self._place_twins()
 
     def _place_twins(self):
