@@ -11,7 +11,7 @@ import pytest
 from services.sandbox.aggregation import Aggregation
 from services.sandbox.control_plane import ControlPlane
 from services.sandbox.servers import NatsServer
-from shared.runtime.process import ALLOCATIONS_BETWEEN_COLLECTIONS
+from shared.runtime.process import GC_THRESHOLDS
 from tests.support.cluster import BUILT_IN_KINDS, Kube, wipe
 from tests.support.muster import Muster
 
@@ -29,7 +29,7 @@ def pytest_configure():
 def pytest_collection_finish():
     """Spare the collector the modules and thousands of items, which live until the end."""
     gc.freeze()
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
 
 
 @pytest.hookimpl(tryfirst=True)

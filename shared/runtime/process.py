@@ -25,8 +25,9 @@ from shared.telemetry.logs import configure_logs
 from shared.telemetry.tracing import tracing
 
 FIRST_CONTACT_SECONDS = 2.0
-# Records are not tracked by the collector, so its default of 700 would only waste time.
-ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+# Records are not tracked by the collector, so Python's defaults would only waste time. The first
+# number bounds the garbage that libraries' reference cycles leave; the last keeps full passes rare.
+GC_THRESHOLDS = (5000, 10, 100)
 
 SYNCED = Gauge("muster_in_step", "1 while this replica's view can be trusted.")
 LEADING = Gauge("muster_leading", "1 while this replica may act.")
@@ -43,7 +44,7 @@ def run(service: Service, options: Options) -> int:
         configure_logs(service.name)
         disable_created_metrics()  # type: ignore[no-untyped-call]
         gc.freeze()
-        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+        gc.set_threshold(*GC_THRESHOLDS)
         gc.enable()
         with tracing(service.name):
             uvloop.run(_until_signalled(service, options))

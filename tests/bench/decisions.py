@@ -15,7 +15,7 @@ from services.allocator.core.actions import Bind, Preempt
 from shared.messages.plan import BindOutcome, Verdict
 from shared.model.group import TopologyRequest
 from shared.model.toleration import Toleration
-from shared.runtime.process import ALLOCATIONS_BETWEEN_COLLECTIONS
+from shared.runtime.process import GC_THRESHOLDS
 from tests.bench.rig import report
 from tests.support.builders import node, pod
 from tests.support.scheduling import World, flat, gang, kind_of, queue
@@ -162,7 +162,7 @@ def mebibytes(build):
 @click.command(help=__doc__)
 @report.count_option("--nodes", 5000, least=500)
 def main(nodes):
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
     say, tenth = report.console.print, nodes // 10
     seconds, pods = sorted(fill(nodes) for _ in range(3))[1]
     report.show_target(f"Pods/s, {pods:,} in mixed gangs", pods / seconds, least=25_000)

@@ -22,7 +22,7 @@ from shared.model import names
 from shared.model.node import Taint
 from shared.model.shape import Toleration
 from shared.placement import rank
-from shared.runtime.process import ALLOCATIONS_BETWEEN_COLLECTIONS
+from shared.runtime.process import GC_THRESHOLDS
 from tests.bench.rig import report
 from tests.support.builders import node, pod
 from tests.support.elastic import elastic_job, pods_of
@@ -188,7 +188,7 @@ def time_events(world):
 @click.command(help=__doc__)
 @click.option("--only", type=click.Choice(LOADS), multiple=True, default=list(LOADS))
 def main(only):
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
     for load in map(LOADS.get, only):
         small = median(load(1).spent for _ in range(3))
         world = load(10)

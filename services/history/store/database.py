@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
@@ -85,13 +86,16 @@ def upsert(
     connection: Connection, table: Table, rows: Sequence[dict[str, Any]], add: bool = False
 ) -> None:
     """Insert rows. One whose key is taken replaces the old values or, with `add`, adds to them."""
-    is_sqlite = connection.dialect.name == "sqlite"
-    statement = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    if rows:
+        connection.execute(_upsert_statement(connection.dialect.name, table, add), rows)
+
+
+@cache
+def _upsert_statement(dialect: str, table: Table, add: bool) -> Insert:
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     new = statement.excluded
     values = {c.name: c + new[c.name] if add else new[c.name] for c in table.c if not c.primary_key}
-    if rows:
-        key = list(table.primary_key)
-        connection.execute(statement.on_conflict_do_update(index_elements=key, set_=values), rows)
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 
 def _parse(text: str) -> URL:

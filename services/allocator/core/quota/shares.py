@@ -28,28 +28,28 @@ def divide(
 ) -> dict[str, float]:
     """Return the share of each queue's own gangs. A parent's own compete as one more child."""
     entitlements: dict[QueueInfo, list[Entitlement]] = {}
-    shares: dict[str, float] = {}
+    totals: dict[QueueInfo, Entitlement] = {}
     factors, unit = weight_factors or {}, WEIGHT_UNITS if weight_factors else 1
+    parents_first = [root]
+    for queue in parents_first:
+        parents_first += queue.children
 
-    def gather(queue: QueueInfo) -> Entitlement:
+    for queue in reversed(parents_first):
         own = Entitlement(0, 0, demand.get(queue.name, 0), unit)
-        parts = entitlements[queue] = [own, *map(gather, queue.children)]
+        parts = entitlements[queue] = [own, *map(totals.__getitem__, queue.children)]
         limit = queue.capability.get(resource, math.inf)
         guaranteed = max(queue.guarantee.get(resource, 0), sum(p.guaranteed for p in parts))
         most = min(max(sum(part.most for part in parts), guaranteed), limit)
         deserved = max(queue.spec.deserved.get(resource, 0), sum(p.deserved for p in parts))
         guaranteed = min(guaranteed, most)
         weight = round(queue.weight * unit * factors.get(queue.name, 1))
-        return Entitlement(guaranteed, max(min(deserved, most), guaranteed), most, weight)
+        totals[queue] = Entitlement(guaranteed, max(min(deserved, most), guaranteed), most, weight)
 
-    def hand_down(queue: QueueInfo, amount: float) -> None:
-        shares[queue.name], *below = (
-            fill(amount, entitlements[queue]) if queue.children else [amount]
-        )
-        for child, share in zip(queue.children, below, strict=True):
-            hand_down(child, share)
-
-    hand_down(root, min(capacity, gather(root).most))
+    shares = {root.name: min(capacity, totals[root].most)}
+    for queue in parents_first:
+        if queue.children:  # Until here, its share includes theirs.
+            shares[queue.name], *below = fill(shares[queue.name], entitlements[queue])
+            shares.update(zip((child.name for child in queue.children), below, strict=True))
     return shares
 
 
