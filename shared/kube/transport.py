@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlencode
@@ -39,17 +41,16 @@ log = structlog.get_logger()
 
 
 class Transport:
-    """One pool of connections. `guard` is called just before each write, and raises to stop it."""
+    """Pooled connections. `guard` is called just before each write, and raises to stop it."""
 
     def __init__(self, kubeconfig: str | None, user_agent: str, guard: Guard) -> None:
         self._kubeconfig = kubeconfig
         self._guard = guard
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # Compression would cost both sides more time than it saves inside a cluster.
-            headers={"User-Agent": user_agent, "Accept-Encoding": "identity"},
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+        self._session = _new_session(user_agent)
+        # A connection's TLS buffers grow to the most that it has carried. Each watched path keeps
+        # its own, or the busy ones would enlarge every connection of the pool in turn.
+        self._watch_sessions: dict[str, aiohttp.ClientSession] = defaultdict(
+            partial(_new_session, user_agent)
         )
         self._credentials: Credentials | None = None
         self._reread_at = 0.0
@@ -61,7 +62,8 @@ class Transport:
         self.unanswered_write_lands_by = 0.0
 
     async def close(self) -> None:
-        await self._session.close()
+        for session in (self._session, *self._watch_sessions.values()):
+            await session.close()
 
     async def credentials(self) -> Credentials:
         if self._credentials and time.monotonic() < self._reread_at:
@@ -173,7 +175,8 @@ class Transport:
         data: bytes | None = None,
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._session.request(
+        session = self._watch_sessions[path] if "watch" in query else self._session
+        async with session.request(
             method,
             _url(credentials.server, path, query),
             data=data,
@@ -209,6 +212,16 @@ class Transport:
             return old
         same_tls = new.certificates == old.certificates
         return msgspec.structs.replace(new, tls=old.tls) if same_tls else new
+
+
+def _new_session(user_agent: str) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        # Compression would cost both sides more time than it saves inside a cluster.
+        headers={"User-Agent": user_agent, "Accept-Encoding": "identity"},
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+    )
 
 
 def _url(server: str, path: str, query: Query) -> URL:

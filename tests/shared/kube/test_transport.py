@@ -212,3 +212,20 @@ async def test_inline_certificates_can_be_read_again(control_plane, tmp_path, en
     path.write_text(control_plane.kubeconfig.read_text(), encoding, newline=newline)
     first, second = await load_credentials(str(path)), await load_credentials(str(path))
     assert first.certificates == second.certificates != ()
+
+
+async def test_each_watched_path_keeps_a_connection_of_its_own(server, http):
+    peers = {}
+
+    async def note_peer(request):
+        peers.setdefault(request.path, set()).add(request.transport.get_extra_info("peername"))
+        return events()
+
+    server.replies = [note_peer] * 6
+    for _ in range(2):
+        await http.read("/listed")
+        for path in ("/pods", "/nodes"):
+            async for _events in Watch(http, path, "1").follow(1):
+                pass
+    assert [len(each) for each in peers.values()] == [1, 1, 1]
+    assert len(set.union(*peers.values())) == 3
