@@ -49,8 +49,8 @@ def test_a_last_state_is_seen_before_the_removal_in_one_batch(ledger):
     mirror.apply_snapshot(Kind.NODES, "first", 0, {})
     mirror.listeners.append(lambda kind, old, new: seen.append(new))
     ledger.put(NODES, "a", encoded("a"))
+    ledger.put(NODES, "a", encoded("a", terminating=True))
     ledger.put(NODES, "a", None)
-    ledger.stream.last_states[Kind.NODES]["a"] = encoded("a", terminating=True)
     (batch,) = ledger.stream.cut_batches(0)
     mirror.apply_batch(batch)
     assert seen == [Node(name="a", terminating=True), None]

@@ -51,7 +51,7 @@ class Ledger:
         else:
             table[key] = record
         if self.stream:
-            self.stream.unsent[source.kind][key] = record
+            self.stream.add(source.kind, key, record)
         return True
 
     def replace(self, source: Source, listed: dict[str, Raw]) -> None:
@@ -78,6 +78,12 @@ class Stream:
     @property
     def position(self) -> Position:
         return Position.of(self._epoch, {kind: n for kind, n in self._numbers.items() if n})
+
+    def add(self, kind: Kind, key: str, record: Raw | None) -> None:
+        """Queue a change. A removal keeps the unsent state before it, which says how it ended."""
+        if record is None and (last := self.unsent[kind].get(key)):
+            self.last_states[kind][key] = last
+        self.unsent[kind][key] = record
 
     def cut_batches(self, now: float) -> list[Batch]:
         """Number and hand over everything that is unsent."""
