@@ -41,8 +41,14 @@ def growing(memory):
     return [name for name, (first, last) in ends.items() if last - first > MOST_GROWTH_MIB]
 
 
+def heap_mib(process):
+    """Mapped files are left out: the kernel drops their pages at will, which would hide a leak."""
+    info = process.memory_info()
+    return (info.rss - info.shared) / 2**20
+
+
 async def run_jobs(kubeconfig, count, processes):
-    """Return each process's resident memory, in MiB, after each fiftieth of the jobs."""
+    """Return each process's anonymous resident memory, in MiB, after each fiftieth of the jobs."""
     memory = {name: [] for name in processes}
     numbers, done, began = iter(range(count)), 0, time.monotonic()
 
@@ -53,7 +59,7 @@ async def run_jobs(kubeconfig, count, processes):
             done += 1
             if done * SAMPLES // count > (done - 1) * SAMPLES // count:
                 for name, process in processes.items():
-                    memory[name].append(process.memory_info().rss / 2**20)
+                    memory[name].append(heap_mib(process))
                 now = " ".join(f"{samples[-1]:.1f}" for samples in memory.values())
                 click.echo(f"{done:,} jobs in {time.monotonic() - began:.0f} s: {now}")
 
@@ -104,7 +110,7 @@ def measure(count):
 @report.count_option("--jobs", 50_000, least=SAMPLES)
 def main(jobs):
     memory = measure(jobs)
-    title = f"Resident memory over {jobs:,} jobs, MiB"
+    title = f"Anonymous resident memory over {jobs:,} jobs, MiB"
     warm = f"After {jobs * WARM_UP // SAMPLES:,}"
     table = report.titled_table(title, "Service", warm, "At the end", "Growth")
     for name, samples in memory.items():
