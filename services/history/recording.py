@@ -45,6 +45,7 @@ class Recording:
         self._ctx, self._database = ctx, database
         self._recorder: Recorder | None = None
         self._problem = ""
+        self._ticking = asyncio.Lock()
         self.has_tried = asyncio.Event()  # set once the database has been opened, or has failed
 
     async def run(self) -> None:
@@ -52,7 +53,7 @@ class Recording:
         ctx.view.listen(self._on_change)
         await ctx.bus.subscribe(MADE, self._on_decision)
         await ctx.bus.subscribe(EVICTING, self._on_evictions)
-        ctx.spawn(self._tick())
+        ctx.spawn(self._keep_ticking())
         while True:
             try:
                 await self._record()
@@ -68,8 +69,8 @@ class Recording:
         tracks, seen_until = await self._persist(lambda: database.write(writes.take_over, stamp))
         await ctx.view.wait_until_synced()
         recorder = Recorder(ctx.view.state, ctx.settings, ctx.scheduler_names, tracks, seen_until)
-        recorder.tick(time.time())
         self._recorder = recorder
+        await self._tick(recorder)
         self.has_tried.set()
         write_at = purge_at = 0.0
         pause = Pause(TICK_SECONDS, BUSY_WRITE_SECONDS, BUSY_CORES)
@@ -82,7 +83,8 @@ class Recording:
             await asyncio.sleep(pause.next_seconds())
 
     async def _write(self, recorder: Recorder, previous: str) -> str:
-        rows, stamp = recorder.take(), secrets.token_hex(8)
+        async with self._ticking:
+            rows, stamp = recorder.take(), secrets.token_hex(8)
         await self._persist(lambda: self._database.write(writes.store, rows, previous, stamp))
         WRITTEN.inc(len(rows))
         return stamp
@@ -112,12 +114,17 @@ class Recording:
             log.warning("cannot use the database", cause=problem)
         self._problem = problem
 
-    async def _tick(self) -> None:
+    async def _tick(self, recorder: Recorder) -> None:
+        async with self._ticking:
+            for _ in recorder.tick(time.time()):
+                await asyncio.sleep(0)
+
+    async def _keep_ticking(self) -> None:
         pause = Pause(TICK_SECONDS, BUSY_TICK_SECONDS, BUSY_CORES)
         while True:
             await asyncio.sleep(pause.next_seconds())
             if (recorder := self._recorder) and self._ctx.view.synced:
-                recorder.tick(time.time())
+                await self._tick(recorder)
                 BACKLOG.set(recorder.backlog)
                 if self._problem and recorder.backlog > MAX_BACKLOG:
                     log.error("dropped the rows that the database did not take")

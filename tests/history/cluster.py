@@ -45,7 +45,7 @@ class Cluster:
         for now in (*range(self.now, self.now + seconds, self.tick_seconds), self.now + seconds):
             self.now = now
             if self.recorder:
-                self.recorder.tick(now)
+                list(self.recorder.tick(now))
         if self.recorder:
             rows = self.recorder.take()
             self.gangs |= rows.gangs

@@ -289,3 +289,20 @@ def test_gangs_that_have_gone_are_forgotten_by_number_and_by_age(seconds, cluste
     assert sum(map(bool, cluster.tracks.values())) == kept
     containers = [each for each in vars(cluster.recorder).values() if isinstance(each, dict)]
     assert max(map(len, containers)) == kept
+
+
+def test_a_long_tick_pauses_and_loses_no_change_that_comes_meanwhile(cluster, monkeypatch):
+    monkeypatch.setattr(recorder, "ITEMS_PER_STEP", 2)
+    pods = [f"p{number}" for number in range(6)]
+    cluster.create(*pods, gpus=1)
+    cluster.bind(**dict.fromkeys(pods, "a1"))
+    cluster.run(10)
+    cluster.change(*pods, ready=True)
+    pauses = cluster.recorder.tick(cluster.now)
+    next(pauses), next(pauses)
+    cluster.finish(*pods)
+    cluster.create("late")
+    assert len(list(pauses)) == 1
+    cluster.run(10)
+    assert [gang.state.value for gang in cluster.recorded()] == ["succeeded"] * 6 + ["waiting"]
+    assert cluster.gpu_seconds() == 60

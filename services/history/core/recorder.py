@@ -6,7 +6,7 @@ It reads state rather than changes, so catching up after an outage is the same w
 import hashlib
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 import msgspec
@@ -50,6 +50,7 @@ EVICTION_SECONDS = 120  # how long the binder's reason waits for its pod to stop
 # A watcher that takes over may briefly show pods that have gone, so they are remembered so long.
 REMEMBER_SECONDS = 600
 MOST_REMEMBERED = 4096  # gangs that have ended and gone, however many do so in that time
+ITEMS_PER_STEP = 250  # pods or gangs; a large cluster's first tick would outlast the Lease
 
 _WAITS = {Verb.WAIT: EventType.WAITED, Verb.RESERVE: EventType.RESERVED}
 _Step = tuple[int, int, Callable[[], None]]  # a time, a rank within that second, and the change
@@ -134,8 +135,11 @@ class Recorder:
     def evicting(self, evictions: Iterable[Eviction], now: float) -> None:
         self._evictions |= {each.pod.uid: (int(now), each) for each in evictions}
 
-    def tick(self, time: float) -> None:
-        """Record what has changed. Call it at least every second while the state is current."""
+    def tick(self, time: float) -> Iterator[None]:
+        """Record what has changed. Run it at least every second while the state is current.
+
+        It yields within a long piece of work. Changes may be applied there, but no rows taken.
+        """
         now, last = int(time), self._seen_until
         # The time from which changes were missed, if any were.
         blind = None
@@ -145,7 +149,8 @@ class Recorder:
                 self._rows.gaps.append(Gap(start=blind, end=now))
         self._is_new, self._seen_until = False, now
 
-        self._sort_pods(now, blind)
+        new_pods = sorted(self._unsorted, key=lambda uid: (self._pods[uid].created, uid))
+        yield from _in_steps(new_pods, partial(self._sort_pod, now=now, blind=blind))
         for due in [due for due in self._due if due <= now]:
             self._changed |= self._due.pop(due)
         for decision in self._decisions:
@@ -153,15 +158,13 @@ class Recorder:
                 timeline = Timeline(track, self._rows)
                 timeline.waited(now, _WAITS[decision.action], "", decision.message)
                 self._changed.add(track.gang.id)
-        for track in filter(None, map(self._tracks.get, sorted(self._changed))):
-            self._unsaved[track.gang.id] = track.is_open or self._unsaved.get(track.gang.id, False)
-            if track.is_open:
-                self._update(track, now, blind)
-            self._forget_gone_pods(track, now)
-        self._forget_gone_gangs(now)
+        changed, finished = sorted(self._changed), list(self._finished_owners)
         self._changed.clear()
         self._decisions.clear()
-        self._finished_owners.clear()
+        yield from _in_steps(changed, partial(self._follow, now=now, blind=blind))
+        for uid in finished:
+            del self._finished_owners[uid]
+        self._forget_gone_gangs(now)
         self._evictions = {
             uid: each for uid, each in self._evictions.items() if now < each[0] + EVICTION_SECONDS
         }
@@ -192,28 +195,27 @@ class Recorder:
             for uid in track.owners:
                 self._owned[uid].add(track.gang.id)
 
-    def _sort_pods(self, now: int, blind: int | None) -> None:
-        """Give each new pod a track. It keeps that, since deleting its owner changes its key."""
-        for uid in sorted(self._unsorted, key=lambda uid: (self._pods[uid].created, uid)):
-            pod, since = self._pods[uid], self._unsorted[uid] or now
-            if self._lacks_owner(pod) and now < min(since, pod.created) + OWNER_SECONDS:
-                self._unsorted[uid] = since
-                continue
-            del self._unsorted[uid]
-            key = gang_key(self._state, pod)
-            owner = terms.replacing_owner(self._state, key, pod)
-            track = self._open.get(key)
-            if track is None or not self._continues(track, owner):
-                track = self._open[key] = self._new_track(key, pod, now)
-                if blind is not None and pod.node and pod.bound_at < now - 1:
-                    message = "it started while nothing was recorded"
-                    Timeline(track, self._rows).missed(track.as_of, message)
-            if owner and owner.uid not in track.owners:
-                track.owners.append(owner.uid)
-                self._owned[owner.uid].add(track.gang.id)
-            track.pending.add(uid)
-            self._track_of[uid] = track
-            self._changed.add(track.gang.id)
+    def _sort_pod(self, uid: str, now: int, blind: int | None) -> None:
+        """Give a new pod a track. It keeps that, since deleting its owner changes its key."""
+        pod, since = self._pods[uid], self._unsorted[uid] or now
+        if self._lacks_owner(pod) and now < min(since, pod.created) + OWNER_SECONDS:
+            self._unsorted[uid] = since
+            return
+        del self._unsorted[uid]
+        key = gang_key(self._state, pod)
+        owner = terms.replacing_owner(self._state, key, pod)
+        track = self._open.get(key)
+        if track is None or not self._continues(track, owner):
+            track = self._open[key] = self._new_track(key, pod, now)
+            if blind is not None and pod.node and pod.bound_at < now - 1:
+                message = "it started while nothing was recorded"
+                Timeline(track, self._rows).missed(track.as_of, message)
+        if owner and owner.uid not in track.owners:
+            track.owners.append(owner.uid)
+            self._owned[owner.uid].add(track.gang.id)
+        track.pending.add(uid)
+        self._track_of[uid] = track
+        self._changed.add(track.gang.id)
 
     def _lacks_owner(self, pod: Pod) -> bool:
         known = owners_of(self._state, pod)
@@ -249,6 +251,13 @@ class Recorder:
         )
         track = self._tracks[gang.id] = Track(gang=gang, as_of=submitted)
         return track
+
+    def _follow(self, gang_id: str, now: int, blind: int | None) -> None:
+        if track := self._tracks.get(gang_id):
+            self._unsaved[gang_id] = track.is_open or self._unsaved.get(gang_id, False)
+            if track.is_open:
+                self._update(track, now, blind)
+            self._forget_gone_pods(track, now)
 
     def _update(self, track: Track, now: int, blind: int | None) -> None:
         timeline = Timeline(track, self._rows)
@@ -408,6 +417,13 @@ class Recorder:
             while track.ended:
                 del self._track_of[track.ended.popitem()[0]]
             self._unsaved.setdefault(track.gang.id, False)
+
+
+def _in_steps(keys: list[str], work: Callable[[str], None]) -> Iterator[None]:
+    for number, key in enumerate(keys, 1):
+        work(key)
+        if number % ITEMS_PER_STEP == 0:
+            yield
 
 
 def _group_kind(api_version: str, kind: str) -> tuple[str, str]:
