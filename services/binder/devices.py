@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -58,12 +58,14 @@ class Devices:
 
     async def allocate(self, claims: PlanClaims, wanted: Callable[[], bool]) -> Refusal | None:
         """Return None once all claims are allocated and their devices ready, or else why not."""
+        # What a cut-short plan has left goes first, since from here on it counts as free.
+        if refusal := await self._write_all(filter(self._has_others, claims.writes), self._clear):
+            return refusal
         if refusal := await self._wait(claims, wanted, self._take_devices, RELEASE_SECONDS):
             return refusal
         claims.waits_for = ""
-        for refusal in await asyncio.gather(*map(self._write, claims.writes)):
-            if refusal:
-                return refusal
+        if refusal := await self._write_all(claims.writes, self._allocate):
+            return refusal
         started = time.monotonic()
         if refusal := await self._wait(claims, wanted, self._unready, BINDING_SECONDS):
             return refusal
@@ -144,31 +146,53 @@ class Devices:
                 return f"the devices of claim {claim.key} wait for {claim.awaited[0]}"
         return ""
 
-    async def _write(self, write: ClaimWrite) -> Refusal | None:
-        write.begun = True
-        try:
-            async with self._lock(write.key):
-                known = self._state.resource_claims.get(write.key)
-                if write.is_extended:
-                    known, write.allocation = await retrying()(self._create, write)
-                reserve = partial(self._reserve, write)
-                claim = await retrying().wraps(self._with_latest)(write.key, known, reserve)
-        except WriteRefused:
-            raise
-        except (KubeError, _Unusable) as error:
-            stale = isinstance(error, _Unusable | NotFound)
-            return Refusal(f"claim {write.key} cannot be allocated: {error}", stale=stale)
+    async def _write_all(
+        self, writes: Iterable[ClaimWrite], step: Callable[[ClaimWrite], Awaitable[None]]
+    ) -> Refusal | None:
+        """Do the step for all claims at once, and return the first refusal."""
+
+        async def attempt(write: ClaimWrite) -> Refusal | None:
+            write.begun = True
+            try:
+                async with self._lock(write.key):
+                    await step(write)
+            except WriteRefused:
+                raise
+            except (KubeError, _Unusable) as error:
+                stale = isinstance(error, _Unusable | NotFound)
+                return Refusal(f"claim {write.key} cannot be allocated: {error}", stale=stale)
+            return None
+
+        return next(filter(None, await asyncio.gather(*map(attempt, writes))), None)
+
+    def _has_others(self, write: ClaimWrite) -> bool:
+        """Return whether the view shows the claim with other devices than the plan's."""
+        claim = self._state.resource_claims.get(write.key)
+        return bool(claim and write.allocation and claim.allocation not in (None, write.allocation))
+
+    async def _clear(self, write: ClaimWrite) -> None:
+        await retrying()(self._with_latest, write.key, None, partial(self._without_others, write))
+
+    async def _allocate(self, write: ClaimWrite) -> None:
+        known = self._state.resource_claims.get(write.key)
+        if write.is_extended:
+            known, write.allocation = await retrying()(self._create, write)
+        reserve = partial(self._reserve, write)
+        claim: ResourceClaim = await retrying()(self._with_latest, write.key, known, reserve)
         write.written = claim
         self._allocations.landed(claim)
-        return None
 
-    async def _reserve(self, write: ClaimWrite, claim: ResourceClaim) -> ResourceClaim:
+    async def _without_others(self, write: ClaimWrite, claim: ResourceClaim) -> ResourceClaim:
         if claim.terminating or not (write.is_extended or claim.spec == write.need.spec):
             raise _Unusable("it is being deleted, or has been replaced")
         if write.allocation and claim.allocation not in (None, write.allocation):
             claim = await self._free(claim, consumers(claim), replacing=write)
             if claim.allocation:
                 raise _Unusable("it has been given other devices")
+        return claim
+
+    async def _reserve(self, write: ClaimWrite, claim: ResourceClaim) -> ResourceClaim:
+        claim = await self._without_others(write, claim)
         if write.allocation and not claim.allocation:
             if patch := claim_writes.protection(claim, write.pods[0].scheduler):
                 claim = _read(await self._ctx.kube.patch(claim_ref(claim.key), patch))
