@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from services.allocator import metrics
 from services.allocator.core.actions import (
+    NOT_NEEDED,
     AnnotateFailed,
     Bind,
     MovesProposed,
@@ -57,7 +58,8 @@ log = structlog.get_logger()
 
 class Dispatcher:
     def __init__(self, feed: Feed) -> None:
-        self._feed, self._ctx, self._is_wanted = feed, feed.ctx, feed.scheduler.is_wanted
+        self._feed, self._ctx = feed, feed.ctx
+        self._is_wanted, self._may_begin = feed.scheduler.is_wanted, feed.scheduler.may_begin
         self._tasks: set[asyncio.Task[Any]] = set()
         self._binds: dict[str, asyncio.Task[None]] = {}
         # Writes to one object keep their order, so that a hold's removal overtakes no other hold.
@@ -78,7 +80,7 @@ class Dispatcher:
                     spawn(self._preempt(action))
             case Release(gang=gang):
                 with span("release gang", traces.get(gang, ""), gang=gang):
-                    spawn(self._evict(action.evictions))
+                    spawn(self._release(action))
             case ProposeMoves(gang=gang):
                 with span("ask for moves", traces.get(gang, ""), gang=gang):
                     spawn(self._propose_moves(action))
@@ -151,15 +153,19 @@ class Dispatcher:
                 await asyncio.sleep(RETRY_SECONDS)
         return ""
 
-    async def _evict(
-        self, plan: EvictionPlan, is_wanted: Callable[[], bool] = lambda: True
-    ) -> None:
+    async def _release(self, action: Release) -> None:
+        # Until a booking's nodes are stored, a successor could choose others, and clear those too.
+        while self._is_wanted(action) and not self._may_begin(action):
+            await asyncio.sleep(RETRY_SECONDS)
+        await self._evict(action.evictions, lambda: self._is_wanted(action))
+
+    async def _evict(self, plan: EvictionPlan, is_wanted: Callable[[], bool]) -> None:
         plan = replace(plan, position=self._feed.position)
         while is_wanted():  # The binder answers "not yet" only after it has waited a while.
             if (outcome := await self._ask_once(EVICT, plan)) and outcome.done:
                 break
         else:
-            outcome = EvictionOutcome(id=plan.id, reason="it was not needed after all")
+            outcome = EvictionOutcome(id=plan.id, reason=NOT_NEEDED)
         await self._feed.catch_up()
         self._feed.handle(outcome)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from services.allocator.core.actions import NOT_NEEDED, Release
 from shared.manifests import read_object
 from shared.messages.plan import EvictionOutcome
 from shared.messages.room import DestinationRequest
@@ -258,3 +259,18 @@ def test_no_history_breaks_a_booking(seed):
                     needs = int(stated.get(names.RUN_TIME, "100s")[:-1])
                     assert world.now + needs * (name not in before) < one.start
         world.wait(pick([0, 40, 90]))
+
+
+def test_evictions_wait_until_the_nodes_are_stored_and_are_called_off_at_the_end():
+    world = World(node("n"), whole("job", on=["n"])).run().put(booking("now", 0))
+    [release] = [each for each in world.decide(world.now) if isinstance(each, Release)]
+    scheduler, stored = world.scheduler, world.state.bookings["now"]
+    assert scheduler.is_wanted(release) and not scheduler.may_begin(release)
+    world.put(replace(stored, status=BookingStatus(nodes=("n",))))
+    assert scheduler.is_wanted(release) and scheduler.may_begin(release)
+
+    world.wait(HOUR)
+    assert not scheduler.is_wanted(release)
+    scheduler.handle(EvictionOutcome(id=release.evictions.id, reason=NOT_NEEDED), world.now, 0)
+    assert not world.run().evictions
+    assert world.put(booking("next", HOUR)).run().evictions.keys() == {"job-0"}

@@ -7,6 +7,8 @@ from shared.messages.topology import RankReply, RankRequest
 from shared.model.hold import Hold
 from shared.model.record import ObjectRef, Value
 
+NOT_NEEDED = "it was not needed after all"  # the reason of evictions that were called off
+
 
 class Bind(Value, frozen=True, kw_only=True):
     """Bind pods. The result is a `BindOutcome`."""
@@ -32,11 +34,17 @@ class Preempt(Value, frozen=True, kw_only=True):
     moves: MoveOrder | None = None
 
 
+class BookedNodes(Value, frozen=True, kw_only=True):
+    booking: str  # its UID
+    nodes: frozenset[str]
+
+
 class Release(Value, frozen=True, kw_only=True):
-    """Evict a gang that cannot run. The result is an `EvictionOutcome`."""
+    """Evict a gang that cannot or may not run. The result is an `EvictionOutcome`."""
 
     gang: str
     evictions: EvictionPlan
+    to_clear: BookedNodes | None = None  # if it makes way for a booking
 
 
 class SetAnnotations(Value, frozen=True, kw_only=True):

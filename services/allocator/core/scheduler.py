@@ -13,6 +13,7 @@ from services.allocator.core.actions import (
     PreemptionFailed,
     Result,
 )
+from services.allocator.core.actions import Release as ReleaseGang
 from services.allocator.core.assignment import Assigner
 from services.allocator.core.bookings.controller import Bookings
 from services.allocator.core.cache.cache import Cache
@@ -161,12 +162,18 @@ class Scheduler:
         times = (self._cache.timers.next_due(), due)
         return min((time for time in times if time is not None), default=None)
 
-    def is_wanted(self, action: Bind | Preempt) -> bool:
+    def is_wanted(self, action: Bind | Preempt | ReleaseGang) -> bool:
         """Return whether an action that is still being carried out should go on."""
         if isinstance(action, Bind):
             return self._binds.get(action.plan.id) is not None
+        if isinstance(action, ReleaseGang):
+            return not action.to_clear or bool(self._bookings.still_booked(action.to_clear))
         is_reserved = self._cache.reservations.get(action.hold.id) is not None
         return is_reserved and not self._binds.for_minimum(action.gang)
+
+    def may_begin(self, action: ReleaseGang) -> bool:
+        """Return False while the booking that the gang makes way for has not stored its nodes."""
+        return not action.to_clear or self._bookings.is_stored(action.to_clear)
 
     @property
     def is_settled(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from services.allocator.core.actions import Action
+from services.allocator.core.actions import Action, BookedNodes
 from services.allocator.core.bookings.calendar import Window
 from services.allocator.core.bookings.occupants import Occupants
 from services.allocator.core.bookings.selection import Choice, choose_nodes
@@ -70,6 +70,17 @@ class Bookings:
         if keys:  # An eviction may have been refused.
             self._unreported.update(each.booking.uid for each in active)
         return [action for key in keys for action in self._clear(key, active, now)]
+
+    def still_booked(self, booked: BookedNodes) -> frozenset[str]:
+        """Return those of the nodes that their booking, if it is active, has by now."""
+        active = self._calendar.in_phase(BookingPhase.ACTIVE)
+        own = (each.nodes for each in active if each.booking.uid == booked.booking)
+        return booked.nodes.intersection(next(own, ()))
+
+    def is_stored(self, booked: BookedNodes) -> bool:
+        """Return whether the Booking's status has the nodes, so that a successor keeps them."""
+        own = (each for each in self._cache.state.bookings.values() if each.uid == booked.booking)
+        return any(self.still_booked(booked).issubset(each.status.nodes) for each in own)
 
     def statuses(self) -> list[tuple[Booking, BookingStatus]]:
         return [(each.booking, self._status(each)) for each in self._choices.values()]
@@ -155,8 +166,11 @@ class Bookings:
         rest = tuple(pod for pod in gang.bound if pod.uid not in hit)
         if gang.missing_with(rest) or cache.disruptions.failing_job(pods):
             pods = gang.bound
-        cause = f"makes way for {hit[min(hit)].describe()}"
-        return self._evictions.evict(gang, pods, "Booked", cause, now)
+        window = hit[min(hit)]
+        nodes = window.nodes.intersection(pod.node for pod in gang.bound)
+        cause = f"makes way for {window.describe()}"
+        to_clear = BookedNodes(booking=window.booking.uid, nodes=nodes)
+        return self._evictions.evict(gang, pods, "Booked", cause, now, to_clear)
 
     def next_change(self, keys: Iterable[str], other: float) -> float:
         """Return the next moment that a forecast of these gangs' starts has to look at.

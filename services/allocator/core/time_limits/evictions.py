@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from services.allocator.core.actions import Action, Release
+from services.allocator.core.actions import NOT_NEEDED, Action, BookedNodes, Release
 from services.allocator.core.cache.cache import Cache
 from shared.gangs.gang import Gang
 from shared.messages.decision import Decision, Verb
@@ -22,7 +22,13 @@ class ForcedEvictions:
         self.refusals: dict[str, str] = {}  # why its last eviction was refused, by gang
 
     def evict(
-        self, gang: Gang, pods: Sequence[Pod], reason: str, cause: str, now: float
+        self,
+        gang: Gang,
+        pods: Sequence[Pod],
+        reason: str,
+        cause: str,
+        now: float,
+        to_clear: BookedNodes | None = None,
     ) -> list[Action]:
         """Requeue or evict the pods, unless a bind or the pause after a refusal must end first."""
         cache = self._cache
@@ -34,7 +40,7 @@ class ForcedEvictions:
         plan = EvictionPlan(id=cache.new_id(now), evictions=evictions)
         self._under_way[plan.id] = (gang.key, pods)
         cache.assume_evicted(pods)
-        actions: list[Action] = [Release(gang=gang.key, evictions=plan)]
+        actions: list[Action] = [Release(gang=gang.key, evictions=plan, to_clear=to_clear)]
         if gang.key not in self.refusals:
             actions += [Decision(time=now, gang=gang.key, action=Verb.EVICT, message=f"it {cause}")]
         return actions
@@ -45,8 +51,8 @@ class ForcedEvictions:
     def answered(self, outcome: EvictionOutcome, now: float) -> None:
         key, pods = self._under_way.pop(outcome.id)
         evicted, cache = set(outcome.evicted), self._cache
-        if staying := [pod.uid for pod in pods if pod.uid not in evicted]:
-            cache.forget_evictions(staying)
+        cache.forget_evictions(staying := [pod.uid for pod in pods if pod.uid not in evicted])
+        if staying and outcome.reason != NOT_NEEDED:
             self.refusals[key], self._retry_at[key] = outcome.reason, now + RETRY_SECONDS
             cache.timers.call_at(now + RETRY_SECONDS, cache.gangs.notify, key)
             cache.timers.call_at(now + 2 * RETRY_SECONDS, self._forget, key, now + RETRY_SECONDS)
