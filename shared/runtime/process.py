@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 from contextlib import AsyncExitStack
+from typing import Any
 
 import structlog
 import tenacity
@@ -60,9 +61,19 @@ def run(service: Service, options: Options) -> int:
 
 async def _until_signalled(service: Service, options: Options) -> None:
     stop = asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await serve(service, options, stop)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop takes a TLS connection that breaks in mid-read for a bug. Its request just fails."""
+    transport = context.get("transport")
+    if isinstance(context.get("exception"), RuntimeError) and transport and transport.is_closing():
+        log.debug("a connection broke", cause=str(context["exception"]))
+    else:
+        loop.default_exception_handler(context)
 
 
 async def serve(service: Service, options: Options, stop: asyncio.Event) -> None:

@@ -6,6 +6,7 @@ import json
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
 
 from shared.bus import Bus, CallFailed
 from shared.errors import MusterError
@@ -14,6 +15,7 @@ from shared.model.kinds import Kind
 from shared.processes import free_port, is_listening
 from shared.runtime import Service
 from shared.runtime.nats_micro import MicroService
+from shared.runtime.process import log_loop_error
 from tests.support.in_process import running, subscribed, until
 
 
@@ -95,3 +97,13 @@ async def test_a_port_that_is_taken_is_named(nats):
     with pytest.raises(MusterError, match=f"cannot listen on 127.0.0.1:{nats.port}"):
         async with running(service, nats.url, http_port=nats.port) as replica:
             await asyncio.wait([replica])
+
+
+async def test_only_a_broken_connection_is_kept_out_of_the_errors_of_the_loop(nats, caplog):
+    loop, problem = asyncio.get_running_loop(), {"exception": RuntimeError("closed")}
+    _, writer = await asyncio.open_connection("127.0.0.1", URL(nats.url).port)
+    log_loop_error(loop, problem | {"message": "while open", "transport": writer.transport})
+    writer.close()
+    log_loop_error(loop, problem | {"message": "once closed", "transport": writer.transport})
+    errors = [each.getMessage() for each in caplog.records if each.name == "asyncio"]
+    assert [each.splitlines()[0] for each in errors] == ["while open"]
