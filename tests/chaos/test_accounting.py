@@ -61,3 +61,11 @@ def test_a_claim_for_part_of_a_gpu_counts_by_its_size():
 )
 def test_a_false_account_fails(gangs, usage, saying):
     assert saying in check(*gangs, usage=usage)[0]
+
+
+def test_a_pod_that_fails_without_a_finish_time_counts_until_then_and_not_until_it_goes():
+    failed = bound("lost", 100)
+    failed["status"]["phase"] = "Failed"
+    changes = [Change(1, 200, "pods", failed), Change(2, 900, "pods", failed, deleted=True)]
+    assert check(("lost", 200), changes=changes) == []
+    assert "held 176 to" in check(("lost", 100), changes=changes)[0]

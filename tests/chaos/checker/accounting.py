@@ -15,6 +15,7 @@ LAG = 12
 class _Life:
     pod: dict  # as it was last seen
     start: float
+    ended: float | None = None  # when it was first seen to have
     removed: float | None = None
 
 
@@ -56,6 +57,7 @@ def _lives(changes):
             start = _seconds(scheduled or pod["metadata"]["creationTimestamp"])
             life = lives.setdefault(w.uid(pod), _Life(pod, start))
             life.pod, life.removed = pod, change.time if change.deleted else None
+            life.ended = life.ended or (change.time if w.has_ended(pod) else None)
     return lives.values()
 
 
@@ -70,7 +72,7 @@ def _bounds_of_end(life, gaps, now):
             if finished
             else (life.start if w.has_ended(life.pod) else now, now)
         )
-    end = finished or life.removed
+    end = finished or life.ended or life.removed
     near = [gap for gap in gaps if gap["start"] - LAG < life.removed and end < gap["end"] + LAG]
     if finished and life.removed - finished > LAG and not near:
         return finished, finished
