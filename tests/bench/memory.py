@@ -99,7 +99,9 @@ def measure(count):
             # History would hardly grow if it recorded nothing.
             least = count * 0.99
             wait_for(lambda: gangs_in_history(services["console"]) >= least, "history's record")
-            click.echo(f"History has {gangs_in_history(services['console']):,} gangs")
+            recorded = gangs_in_history(services["console"])
+            click.echo(f"History has {recorded:,} gangs")
+            assert recorded <= count * 1.01, "history has more gangs than there were jobs"
             return memory
         finally:
             for each in servers:

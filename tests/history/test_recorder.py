@@ -169,6 +169,38 @@ def test_a_gang_that_is_deleted_while_it_waits_keeps_its_queue(cluster):
     )
 
 
+def test_a_job_that_comes_and_goes_between_two_ticks_is_one_gang(cluster):
+    job = cluster.job("train", 2, {names.QUEUE_NAME: "research"})
+    cluster.create("p0", "p1", owner=job)
+    cluster.bind(p0="a1", p1="a2")
+    cluster.finish("p0", "p1")
+    cluster.put(Kind.WORKLOADS, job, gone=True)
+    cluster.delete("p0", "p1")
+    cluster.run(10)
+    (gang,) = cluster.recorded()
+    assert (gang.name, gang.state, gang.queue, gang.pods) == ("train", "succeeded", "research", 2)
+
+
+def test_a_pod_group_that_comes_and_goes_between_two_ticks_gives_its_terms(cluster):
+    group = cluster.put(Kind.VOLCANO_GROUPS, pod_group("train", 2, queue="research"))
+    cluster.create("p0", "p1", group="train")
+    cluster.put(Kind.VOLCANO_GROUPS, group, gone=True)
+    cluster.delete("p0", "p1")
+    cluster.run(10)
+    (gang,) = cluster.recorded()
+    assert (gang.state, gang.queue, gang.minimum) == ("cancelled", "research", 2)
+
+
+def test_a_pod_group_that_replaces_its_namesake_within_a_tick_stays(cluster):
+    group = cluster.put(Kind.VOLCANO_GROUPS, pod_group("train", 2, queue="research"))
+    cluster.put(Kind.VOLCANO_GROUPS, group, gone=True)
+    cluster.put(Kind.VOLCANO_GROUPS, replace(group, uid="second", queue="product"))
+    cluster.run(10)
+    cluster.create("p0", "p1", group="train")
+    cluster.run(10)
+    assert [gang.queue for gang in cluster.recorded()] == ["product"]
+
+
 def test_a_restart_by_an_owner_that_is_not_watched_continues_the_record(cluster):
     owner = workload("train", api_version="batch.volcano.sh/v1alpha1")
     for name in ("first", "second"):

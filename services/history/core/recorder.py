@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 
 from services.history.core import terms
+from services.history.core.deletions import DelayedDeletions
 from services.history.core.rows import Member, Rows, Saved, Track
 from services.history.core.timeline import SETTLE_SECONDS, Timeline, spans_of
 from shared.gangs.membership import SINGLE_POD, find_group, gang_key, group_key, owners_of
@@ -66,7 +67,9 @@ class Recorder:
         seen_until: int | None = None,
     ) -> None:
         """`tracks` and `seen_until` are what an earlier recorder stored."""
-        self._state, self._scope, self._schedulers = state, settings.scope, schedulers
+        self._deletions = DelayedDeletions(state)
+        self._state = self._deletions.state
+        self._scope, self._schedulers = settings.scope, schedulers
         self._model_labels = settings.accelerators.model_labels
         self._watched = {_group_kind(*each) for each in settings.workload_kinds}
         self._tracks = {track.gang.id: track for track in tracks}
@@ -88,7 +91,6 @@ class Recorder:
         self._stopped: set[str] = set()  # pods that were told to stop before they finished
         self._evictions: dict[str, tuple[int, Eviction]] = {}
         self._decisions: list[Decision] = []
-        self._finished_owners: dict[str, Workload] = {}  # they may be deleted before the tick
 
         for track in self._tracks.values():
             self._index(track)
@@ -102,17 +104,10 @@ class Recorder:
 
     def apply(self, kind: Kind, old: Record | None, new: Record | None) -> None:
         """Follow a change that the state already shows. None means absent."""
+        self._deletions.apply(kind, old, new)
         record = new or old
         if isinstance(record, Workload) and record.uid in self._owned:
             self._changed |= self._owned[record.uid]
-        if (
-            isinstance(record, PodGroup)
-            and not new
-            and (track := self._open.get(group_key(record)))
-        ):
-            self._changed.add(track.gang.id)
-        if isinstance(record, Workload) and record.finished:
-            self._finished_owners[record.uid] = record
         if not (
             isinstance(record, Pod)
             and record.scheduler in self._schedulers
@@ -149,6 +144,7 @@ class Recorder:
                 self._rows.gaps.append(Gap(start=blind, end=now))
         self._is_new, self._seen_until = False, now
 
+        deleted = self._deletions.take()
         new_pods = sorted(self._unsorted, key=lambda uid: (self._pods[uid].created, uid))
         yield from _in_steps(new_pods, partial(self._sort_pod, now=now, blind=blind))
         for due in [due for due in self._due if due <= now]:
@@ -158,12 +154,13 @@ class Recorder:
                 timeline = Timeline(track, self._rows)
                 timeline.waited(now, _WAITS[decision.action], "", decision.message)
                 self._changed.add(track.gang.id)
-        changed, finished = sorted(self._changed), list(self._finished_owners)
+        changed = sorted(self._changed)
         self._changed.clear()
         self._decisions.clear()
         yield from _in_steps(changed, partial(self._follow, now=now, blind=blind))
-        for uid in finished:
-            del self._finished_owners[uid]
+        for record in self._deletions.complete(deleted):
+            if isinstance(record, PodGroup) and (track := self._open.get(group_key(record))):
+                self._changed.add(track.gang.id)
         self._forget_gone_gangs(now)
         self._evictions = {
             uid: each for uid, each in self._evictions.items() if now < each[0] + EVICTION_SECONDS
@@ -358,8 +355,7 @@ class Recorder:
         return bool(current and current.uid == uid)
 
     def _read_verdict(self, track: Track) -> None:
-        known = (self._state.workloads.get(u) or self._finished_owners.get(u) for u in track.owners)
-        owners = list(filter(None, known))
+        owners = list(filter(None, map(self._state.workloads.get, track.owners)))
         if owners and all(owner.finished for owner in owners):
             failure = next((owner.failure for owner in owners if owner.failure), "")
             track.verdict = (Stage.FAILED if failure else Stage.SUCCEEDED, failure)
