@@ -16,6 +16,7 @@ from shared.bus import Bus, View
 from shared.errors import MusterError
 from shared.kube import EventRecorder, Fault, Forbidden, Kube, KubeError
 from shared.model.accelerators import set_extra_accelerators
+from shared.runtime.heap import keep_trimming
 from shared.runtime.nats_micro import MicroService
 from shared.runtime.probes import serving_http
 from shared.runtime.replica import Replica
@@ -95,6 +96,7 @@ async def serve(service: Service, options: Options, stop: asyncio.Event) -> None
             await stack.enter_async_context(ctx.view.following())
             ctx.spawn(_fail_once_closed(ctx.bus))
             ctx.spawn(ctx.settings_file.follow())
+            ctx.spawn(keep_trimming())
             if service.warm_up:
                 await service.warm_up(ctx)
             await replica.run(ctx)
