@@ -1,4 +1,4 @@
-"""Writes Kubernetes Events. Repeats are merged, and other writes go first."""
+"""Writes Kubernetes Events. Repeated warnings are merged, and other writes go first."""
 
 import asyncio
 import time
@@ -18,6 +18,8 @@ MAX_CACHED = 4096
 MAX_MESSAGE_LENGTH = 1024
 # An Event waits for a pause in the other writes, but only this long, so that none starves.
 MAX_WAIT_SECONDS = 0.5
+# With a longer backlog, Events stop waiting: under steady writes they would come an hour late.
+MAX_DEFERRED = 1000
 PAUSE = 0.02
 
 log = structlog.get_logger()
@@ -57,9 +59,10 @@ class EventRecorder:
         while self._waiting:
             event = next(iter(self._waiting))
             times = self._waiting.pop(event)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(MAX_WAIT_SECONDS):
-                    await self._kube.transport.writes_finished()
+            if len(self._waiting) < MAX_DEFERRED:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(MAX_WAIT_SECONDS):
+                        await self._kube.transport.writes_finished()
             try:
                 await self._write(event, times)
             except WriteRefused:
@@ -80,7 +83,8 @@ class EventRecorder:
             namespace = event.about.namespace or "default"
             ref = ObjectRef(api_version="v1", kind="Event", namespace=namespace, name=name)
             await self._kube.create(self._body(ref, event, times, now))
-        self._written[event] = ref, earlier + times
+        if event.warning:  # The others seldom recur, and would crowd these out of the cache.
+            self._written[event] = ref, earlier + times
         if len(self._written) > MAX_CACHED:
             del self._written[next(iter(self._written))]
 

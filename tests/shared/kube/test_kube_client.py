@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from shared.kube import Conflict, EventRecorder, Fault, Kube, KubeError, NotFound, watch
+from shared.kube import Conflict, EventRecorder, Fault, Kube, KubeError, NotFound, events, watch
 from shared.model.record import ObjectRef
 from tests.support.objects import budget, node, pod, pod_group, queue, script, workload
 
@@ -130,3 +130,18 @@ async def test_repeated_events_are_one_with_a_count(client, kube):
     [event] = kube.events("p")
     assert (event["type"], event["message"], event["count"]) == ("Warning", "no room", 4)
     assert event["involvedObject"]["uid"] == about.uid
+
+
+async def test_events_wait_for_other_writes_only_while_few_are_queued(client, kube, monkeypatch):
+    about, recorder = ref(kube.create(pod("p"))), EventRecorder(client, "muster-test")
+    written_before_waits = []
+
+    async def note_wait():
+        written_before_waits.append(len(kube.events("p")))
+
+    monkeypatch.setattr(events, "MAX_DEFERRED", 2)
+    monkeypatch.setattr(client.transport, "writes_finished", note_wait)
+    for number in range(5):
+        recorder.record(about, "Waiting", f"reason {number}")
+    await recorder.flush()
+    assert written_before_waits == [3, 4]
