@@ -22,7 +22,8 @@ def check_evictions(changes):
         for pod in _stopped(world, change, old):
             if hold := holds.get(w.uid(pod)):
                 gang = w.claimant_of(hold)
-                if cleared.setdefault(gang, hold["id"]) != hold["id"]:
+                # A move's hold is for one pod's replacement, and names no gang.
+                if gang and cleared.setdefault(gang, hold["id"]) != hold["id"]:
                     violations.append(Violation(3, f"room was cleared twice for {gang}"))
             elif w.name(pod) not in moved:
                 violations.append(Violation(1, f"{w.name(pod)} was stopped as its gang broke"))

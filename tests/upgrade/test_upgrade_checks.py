@@ -17,9 +17,14 @@ def eviction(name):
     return pod(name, "node-0"), (kind, evicted)
 
 
-def holding(hold, *victims):
-    text = json.dumps({"id": hold, "claimant": {"gang": "pod/any/high"}, "victims": victims})
+def holding(hold, *victims, **claimant):
+    claimant = claimant or {"gang": "pod/any/high"}
+    text = json.dumps({"id": hold, "claimant": claimant, "victims": victims})
     return pod("high", notes={"muster.dev/hold": text})
+
+
+def move(name):
+    return holding(f"move-{name}", name, owner="web"), *eviction(name)
 
 
 FIRST = holding("first", "a"), *eviction("a")
@@ -31,6 +36,7 @@ FIRST = holding("first", "a"), *eviction("a")
         ([holding("first", "a", "b"), *eviction("a"), *eviction("b")], []),
         ([*FIRST, holding("second", "b"), *eviction("b")], ["room was cleared twice for high"]),
         ([*FIRST, pod("top", "node-0", priority=9), holding("second", "b"), *eviction("b")], []),
+        ([*move("a"), *move("b")], []),
         ([*FIRST, *eviction("b")], ["b was stopped as its gang broke"]),
     ],
 )
