@@ -5,6 +5,7 @@ from contextlib import suppress
 from services.sandbox.client import FIELD_MANAGER, ApiError, Client
 from services.sandbox.nodes import FAILURE
 from services.sandbox.waiting import TimedOut, wait_for
+from tests.support.objects import pod as pod_manifest
 from tests.support.objects import script
 
 # Owners come before what they own. Custom kinds come before all of these.
@@ -34,6 +35,23 @@ BUILT_IN_KINDS = (
 
 
 class Kube(Client):
+    def create(self, manifest):
+        created = super().create(manifest)
+        if manifest["kind"] == "PriorityClass":
+            # Admission reads classes from a cache, and would refuse a pod that comes at once.
+            name, value = created["metadata"]["name"], created["value"]
+            wait_for(lambda: self._admitted_priority(name) == value, f"admission to know {name}")
+        return created
+
+    def _admitted_priority(self, name):
+        trial = pod_manifest("trial", priorityClassName=name)
+        try:
+            return self.request("POST", self.path("pods"), trial, dryRun="All")["spec"]["priority"]
+        except ApiError as error:
+            if "no PriorityClass" not in str(error):
+                raise
+            return None
+
     def add(self, *manifests):
         """Create manifests, and lists of them, in order."""
         flat = [each for one in manifests for each in (one if isinstance(one, list) else [one])]
